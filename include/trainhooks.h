@@ -1,0 +1,93 @@
+/* trainhooks: everything around a training step. This header holds the loop and includes the rest.
+ *
+ * Rules for the whole interface:
+ * - Call a run from one thread at a time, unless a call says otherwise.
+ * - Text is UTF-8. Text and structs that you pass are copied, unless a call says otherwise.
+ * - Calls inside the loop return no error code. A failure is remembered, th_next returns false, and
+ *   th_close reports it.
+ * - A "collective" call must be made by every rank. */
+#ifndef TRAINHOOKS_H
+#define TRAINHOOKS_H
+
+#include "trainhooks/base.h"
+#include "trainhooks/data.h"
+#include "trainhooks/eval.h"
+#include "trainhooks/hooks.h"
+#include "trainhooks/metrics.h"
+#include "trainhooks/options.h"
+#include "trainhooks/ranks.h"
+#include "trainhooks/sinks.h"
+#include "trainhooks/state.h"
+
+TH_BEGIN_DECLARATIONS
+
+/* Checks the options, locks the run folder and installs the standard hooks. Returns NULL on
+ * failure, with the message in `error`, or on standard error if `error` is NULL. Collective. */
+TH_API th_run *th_open(const th_options *options, th_error *error);
+
+/* The step boundary: ends the open step, then starts the next or returns false. The first call
+ * restores, unless th_restore did. When it returns false after a finish or a stop, the closing
+ * checkpoint is on disk. Collective: all ranks get the same answer. */
+TH_API bool th_next(th_run *run);
+
+/* The open step, from 1. Outside a step, the number of steps done. */
+TH_API int64_t th_step(const th_run *run);
+
+/* The epoch of th_step, from 0. Always 0 where the length of an epoch is unknown. */
+TH_API int64_t th_epoch(const th_run *run);
+
+/* Work that the loop does on a cadence: log_every, eval_every, samples_every, trace_every. */
+typedef enum th_task {
+    TH_LOG,
+    TH_EVAL,
+    TH_SAMPLES,
+    TH_TRACE
+} th_task;
+
+/* Whether `task` is due. Constant during a step, and the same on every rank.
+ *
+ * Outside a step only TH_EVAL can be due. After th_restore that is the evaluation at step 0, or one
+ * that a stop cut short; if the loop doesn't take it there, it is due on the next step. After the
+ * loop it is the last evaluation of a run that finished without one. */
+TH_API bool th_due(const th_run *run, th_task task);
+
+/* Drains the logs, frees the run and returns the exit code: a th_outcome. The reason for a failure
+ * goes to `error`, or to standard error if `error` is NULL. Collective, except that closing with a
+ * step still open fails the run on this rank alone; abort the job then. */
+TH_API int th_close(th_run *run, th_error *error);
+
+/* Requests. Each takes effect at the next boundary at which the ranks agree, so the open step still
+ * completes. Any thread may make them, and the first reason of each kind is kept. A failure beats a
+ * finish, and a finish beats a stop. All but th_fail are safe in a signal handler. */
+
+/* The work is done: save, and exit with 0. */
+TH_API void th_finish(th_run *run, const char *reason);
+/* More work remains: save, and exit with 75. */
+TH_API void th_stop(th_run *run, const char *reason);
+/* The state may be half updated: save nothing, and exit with 1. */
+TH_API void th_fail(th_run *run, const char *format, ...) TH_PRINTF(2, 3);
+/* Save, and go on. */
+TH_API void th_checkpoint(th_run *run);
+
+/* Whether a stop has been requested, so that long work can give up early.
+ *
+ * Inside an evaluation, call it before each batch. There it also asks the other ranks, which may
+ * call it more or fewer times. Once it has returned true the evaluation is abandoned: th_eval_end
+ * logs nothing, and the evaluation is due again after the restart. */
+TH_API bool th_stop_pending(th_run *run);
+
+/* The open step found no data. It is not counted, and the run finishes. Leave the loop with either
+ * `break` or `continue`. All ranks must say so in the same step. */
+TH_API void th_end_of_input(th_run *run);
+
+/* For a loop whose model counts its own steps: gives that count, after this iteration's update.
+ * Cadences, limits and logs follow it. An iteration that leaves it unchanged writes no values, and
+ * its time counts towards the next step; 20 of those in a row get a warning. It must never go
+ * backwards, and must be the same on all ranks. */
+TH_API void th_set_step(th_run *run, int64_t step);
+
+/* The version of the library that is running, such as "0.1.0". */
+TH_API const char *th_version(void);
+
+TH_END_DECLARATIONS
+#endif

@@ -1,0 +1,59 @@
+/* Options, and the kinds of text that they take. The rows are in options.def. */
+#ifndef TRAINHOOKS_OPTIONS_H
+#define TRAINHOOKS_OPTIONS_H
+
+#include "base.h"
+
+TH_BEGIN_DECLARATIONS
+
+/* Monotonic nanoseconds. Called on the loop's thread only. */
+typedef int64_t (*th_clock)(void);
+
+#define TH_FIELD_TEXT const char *
+#define TH_FIELD_CHOICE const char *   /* one of the words that its help lists */
+#define TH_FIELD_CADENCE const char *  /* "100 steps", "2 epochs", "30s", "never" */
+#define TH_FIELD_DURATION const char * /* "90s", "1h30m", "1-00:30:00" */
+#define TH_FIELD_GOAL const char *     /* "min:eval/loss", "max:eval/accuracy" */
+#define TH_FIELD_COUNT int64_t         /* at least 0, which is written TH_NONE */
+#define TH_FIELD_SIZE int64_t          /* at least 1 */
+#define TH_FIELD_REAL double
+#define TH_FIELD_FLAG bool
+#define TH_FIELD_COMM const struct th_comm *
+#define TH_FIELD_CLOCK th_clock
+
+struct th_comm;
+
+typedef struct th_options { /* NOLINT(clang-analyzer-optin.performance.Padding): a fixed order */
+    size_t size TH_ZERO;
+#define TH_OPTION(name, type, fallback, help) TH_FIELD_##type name TH_ZERO;
+#include "options.def"
+#undef TH_OPTION
+} th_options;
+
+#define TH_OPTIONS(...) TH_STRUCT(th_options, __VA_ARGS__)
+
+/* The options in force, after defaults and the environment; valid until th_close. Here 0 is a true
+ * zero, a number that nobody gave is TH_UNSET, such text is NULL, and a choice is in lower case. */
+TH_API const th_options *th_get_options(const th_run *run);
+
+/* The run folder as an absolute path; valid until th_close. Any thread may call it. */
+TH_API const char *th_folder(const th_run *run);
+
+/* Reads a duration as the options do. Returns false for text that is none, "never" included. */
+TH_API bool th_parse_duration(const char *text, int64_t *nanoseconds);
+
+/* Whether `name` is in a list such as "loss, grad*". Entries are parted by commas, `*` matches any
+ * text, and an entry also matches the names below it ("grad" matches "grad/0"). A NULL list matches
+ * nothing. */
+TH_API bool th_matches(const char *list, const char *name);
+
+typedef struct th_goal {
+    const char *metric;
+    bool maximize;
+} th_goal;
+
+/* The option best_metric, taken apart; valid until th_close. */
+TH_API const th_goal *th_get_goal(const th_run *run);
+
+TH_END_DECLARATIONS
+#endif

@@ -1,0 +1,105 @@
+/* Training state: what checkpoints hold, and what a fresh start broadcasts. */
+#ifndef TRAINHOOKS_STATE_H
+#define TRAINHOOKS_STATE_H
+
+#include "base.h"
+
+TH_BEGIN_DECLARATIONS
+
+/* TH_ and the name in safetensors. */
+typedef enum th_dtype {
+    TH_BOOL = 1,
+    TH_U8,
+    TH_I8,
+    TH_U16,
+    TH_I16,
+    TH_U32,
+    TH_I32,
+    TH_U64,
+    TH_I64,
+    TH_F16,
+    TH_BF16,
+    TH_F32,
+    TH_F64,
+    TH_C64,
+    TH_F8_E5M2,
+    TH_F8_E4M3,
+    TH_F8_E8M0,
+    TH_F8_E4M3FNUZ,
+    TH_F8_E5M2FNUZ,
+    TH_F4,
+    TH_F6_E2M3,
+    TH_F6_E3M2
+} th_dtype;
+
+#define TH_MAX_DIMENSIONS 8
+#define TH_MAX_TENSOR_NAME 1024
+
+/* Contiguous, row-major memory. With ndim 0 it is one element. */
+typedef struct th_tensor {
+    size_t size TH_ZERO;
+    const char *name TH_ZERO;
+    th_dtype dtype TH_ZERO;
+    int ndim TH_ZERO;
+    size_t shape[TH_MAX_DIMENSIONS] TH_ZERO;
+    void *data TH_ZERO;
+    bool per_rank TH_ZERO;      /* differs by rank: each saves its own, and it is not broadcast */
+    bool training_only TH_ZERO; /* no weight, as a momentum is none: weights_from leaves it alone */
+} th_tensor;
+
+#define TH_TENSOR(...) TH_STRUCT(th_tensor, __VA_ARGS__)
+
+/* Opaque bytes, as a tensor. */
+#define TH_BLOB(label, pointer, bytes)                                                             \
+    TH_TENSOR(.name = (label), .dtype = TH_U8, .ndim = 1, .shape = {(bytes)}, .data = (pointer))
+
+/* The size of a valid tensor's data. */
+TH_API size_t th_tensor_bytes(const th_tensor *tensor);
+
+/* Names host memory as training state. It is restored from the newest whole checkpoint or, on a
+ * fresh start, broadcast. Call it before the first th_next or th_restore. The memory must stay in
+ * place until th_next has returned false. */
+TH_API void th_keep(th_run *run, const th_tensor *tensor);
+
+typedef struct th_listing th_listing;
+
+/* State that is not fixed host memory: device tensors, tensors that appear after the first step,
+ * arrays that grow. Callbacks run on the loop's thread. One that returns false fails the run, with
+ * the message that it left in `error`. */
+typedef struct th_provider {
+    size_t size TH_ZERO;
+    const char *name TH_ZERO; /* its tensors are stored as NAME/TENSOR */
+    void *user TH_ZERO;
+
+    /* Calls th_list for each tensor that exists now: at the start, and at each save. */
+    bool (*list)(void *user, th_listing *listing, th_error *error) TH_ZERO;
+
+    /* Optional. Copies a listed tensor to host memory, and returns when that is complete. With
+     * this, a tensor's `data` can be any handle; without it, `data` is host memory. */
+    bool (*copy)(void *user, const th_tensor *tensor, void *destination, th_error *error) TH_ZERO;
+
+    /* Receives the saved list, verified, with data that is valid during the call. Tensors are
+     * aligned, and in no promised order. It must refuse those that don't fit the model. */
+    bool (*restore)(void *user, const th_tensor *tensors, size_t count, th_error *error) TH_ZERO;
+
+    /* Optional. Gives every rank the state of `root` on a fresh start, device to device. Without
+     * it the root's tensors travel through host memory to `restore`. */
+    bool (*broadcast)(void *user, int root, th_error *error) TH_ZERO;
+
+    bool per_rank TH_ZERO;      /* as in th_tensor, for all that it lists */
+    bool training_only TH_ZERO; /* likewise */
+} th_provider;
+
+#define TH_PROVIDER(...) TH_STRUCT(th_provider, __VA_ARGS__)
+
+/* Adds a provider, before the first th_next or th_restore. */
+TH_API void th_provide(th_run *run, const th_provider *provider);
+
+TH_API void th_list(th_listing *listing, const th_tensor *tensor);
+
+/* Restores or broadcasts the state now, for a program that needs it before the loop. th_step then
+ * gives the restored step. Returns false on failure, which th_close reports. Collective. */
+TH_API bool th_restore(th_run *run);
+
+TH_END_DECLARATIONS
+#endif
