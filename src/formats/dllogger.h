@@ -1,0 +1,48 @@
+/* DLLogger's JSON lines. */
+#ifndef TH_FORMATS_DLLOGGER_H
+#define TH_FORMATS_DLLOGGER_H
+
+#include <trainhooks/sinks.h>
+
+#include "formats/number.h"
+#include "system/buffer.h"
+
+#define TH_DLLOGGER_FILE "dllogger.json"
+
+/* The text that changes once a second. Start it as {0}. */
+typedef struct th_line_clock {
+    int64_t second;
+    char timestamp[TH_NUMBER_ROOM];
+    size_t timestamp_length;
+    char date[32]; /* 2026-12-31 23:12:25 */
+    char zone[8];  /* +00:00 */
+} th_line_clock;
+
+/* The room that a LOG line needs, apart from its data. */
+#define TH_LINE_ROOM 384
+
+/* Writes a LOG line up to the place of its data object, and returns that place. The record's kind
+ * decides the form of "step". The caller writes the object, then "}\n". */
+char *th_dllogger_begin_log(char *out, th_line_clock *clock, const th_record *record);
+
+void th_dllogger_add_metadata(th_buffer *out, th_line_clock *clock, const th_record *record,
+                              const th_metric *metric);
+
+typedef enum th_line_kind {
+    TH_LINE_OTHER, /* METADATA, or no line of ours */
+    TH_LINE_PARAMETERS,
+    TH_LINE_SUMMARY,
+    TH_LINE_EPOCH,
+    TH_LINE_STEP
+} th_line_kind;
+
+typedef struct th_line_place {
+    th_line_kind kind;
+    int64_t epoch;
+    int64_t step;
+} th_line_place;
+
+/* Tells what a line that we wrote belongs to, from its first TH_LINE_ROOM bytes. */
+th_line_place th_dllogger_place(const char *line, size_t length);
+
+#endif

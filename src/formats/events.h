@@ -1,0 +1,60 @@
+/* TensorBoard's event records. Each th_event_add call adds one whole record to a buffer. */
+#ifndef TH_FORMATS_EVENTS_H
+#define TH_FORMATS_EVENTS_H
+
+#include <trainhooks/sinks.h>
+
+#include "formats/protobuf.h"
+#include "system/json.h"
+
+/* An event about the launch has no step field, which is how a rollback knows to keep it. */
+#define TH_NO_STEP (-1)
+
+typedef struct th_event_time {
+    int64_t step; /* or TH_NO_STEP */
+    double seconds;
+} th_event_time;
+
+/* The two records that begin every file: its version, and a START at `when.step`, which makes
+ * TensorBoard's Python loaders drop what they hold from that step on. */
+void th_event_add_opening(th_buffer *out, th_event_time when);
+
+/* Adds the bytes that stand before a scalar's value in an event. They depend on the tag alone. */
+void th_event_add_scalar_head(th_buffer *out, const char *prefix, const char *name);
+
+/* An event with many scalars, in three parts. `bytes` is the total of their heads and floats, which
+ * the caller writes at the returned place (NULL if memory is short) before it ends the event. It
+ * may scribble on `slack` bytes more. */
+char *th_event_begin_scalars(th_buffer *out, th_event_time when, size_t bytes, size_t slack);
+void th_event_end_scalars(th_buffer *out, const char *end);
+
+void th_event_add_text(th_buffer *out, th_event_time when, const char *tag, const char *text);
+void th_event_add_histogram(th_buffer *out, th_event_time when, const char *tag,
+                            const th_buckets *buckets);
+
+/* `png` must have passed th_is_png. */
+void th_event_add_image(th_buffer *out, th_event_time when, const char *tag, const void *png,
+                        size_t bytes);
+bool th_is_png(const void *png, size_t bytes);
+
+/* `values` is an object of numbers, strings and booleans. */
+void th_event_add_hyperparameters(th_buffer *out, double seconds, json_t *values);
+void th_event_add_session_end(th_buffer *out, double seconds, bool success);
+
+#define TH_EVENT_HEAD_BYTES 12
+#define TH_EVENT_TAIL_BYTES 4
+
+/* Reads the payload's length from a record's head. Returns false if the head is damaged. */
+bool th_event_read_head(const char *head, uint64_t *payload_bytes);
+
+/* Checks a payload against the tail that follows it. */
+bool th_event_is_whole(th_slice payload);
+
+typedef struct th_event {
+    th_event_time when;
+    th_slice summary; /* empty for other events */
+} th_event;
+
+th_event th_event_read(th_slice payload);
+
+#endif

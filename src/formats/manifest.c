@@ -1,0 +1,236 @@
+#include "formats/manifest.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include <trainhooks/ranks.h>
+
+#include "formats/cadence.h"
+#include "formats/crc.h"
+#include "system/text.h"
+
+#define FORMAT_NAME "trainhooks checkpoint"
+
+/* The text ends with the checksum of all that comes before its digits. */
+#define CRC_OPENING ",\n  \"crc32c\": \""
+#define CRC_CLOSING "\"\n}\n"
+
+enum {
+    CRC_DIGITS = 8
+};
+
+static const char hex_digits[] = "0123456789abcdef";
+
+th_file_name th_rank_file_name(int64_t rank) {
+    th_file_name name;
+    th_format(name.text, sizeof name.text, "rank-%05" PRId64 ".safetensors", rank);
+    return name;
+}
+
+th_file_name th_step_folder_name(int64_t step) {
+    th_file_name name;
+    th_format(name.text, sizeof name.text, "step-%010" PRId64, step);
+    return name;
+}
+
+static int64_t number_in(const char *name) {
+    const char *dash = strchr(name, '-');
+    return dash && th_is_digit(dash[1]) ? strtoll(dash + 1, NULL, 10) : 0;
+}
+
+bool th_is_rank_file_name(const char *name) {
+    return strcmp(name, th_rank_file_name(number_in(name)).text) == 0;
+}
+
+bool th_read_step_folder_name(const char *name, int64_t *step) {
+    *step = number_in(name);
+    return strcmp(name, th_step_folder_name(*step).text) == 0;
+}
+
+json_t *th_hex_text(const void *data, size_t bytes) {
+    char *text = malloc(2 * bytes + 1);
+    for (size_t i = 0; text && i < bytes; i++) {
+        unsigned char byte = ((const unsigned char *)data)[i];
+        text[2 * i] = hex_digits[byte >> 4];
+        text[2 * i + 1] = hex_digits[byte & 15];
+    }
+    json_t *value = text ? json_stringn_nocheck(text, 2 * bytes) : NULL;
+    free(text);
+    return value;
+}
+
+size_t th_read_hex_text(const json_t *text, void *data, size_t bytes) {
+    const char *digits = json_string_value(text);
+    if (!digits || digits[strspn(digits, hex_digits)] != '\0') {
+        return 0;
+    }
+    size_t size = json_string_length(text) / 2;
+    for (size_t i = 0; size == bytes && i < size; i++) {
+        ptrdiff_t high = strchr(hex_digits, digits[2 * i]) - hex_digits;
+        ptrdiff_t low = strchr(hex_digits, digits[2 * i + 1]) - hex_digits;
+        ((unsigned char *)data)[i] = (unsigned char)(high << 4 | low);
+    }
+    return size;
+}
+
+static json_t *describe_file(const char *name, uint64_t bytes, const char *crc_key, uint32_t crc) {
+    return json_pack("{s:s, s:I, s:o}", "name", name, "bytes", (json_int_t)bytes, crc_key,
+                     json_sprintf("%08" PRIx32, crc));
+}
+
+static void add_seal(json_t *files, const char *name, th_file_seal seal) {
+    json_array_append_new(files, describe_file(name, seal.bytes, "head_crc32c", seal.head_crc));
+}
+
+static json_t *describe_files(const th_manifest *manifest) {
+    json_t *files = json_array();
+    add_seal(files, TH_STATE_FILE, manifest->state);
+    int64_t rank_files = manifest->rank_files ? manifest->ranks : 0;
+    for (int64_t rank = 0; rank < rank_files; rank++) {
+        add_seal(files, th_rank_file_name(rank).text, manifest->rank_files[rank]);
+    }
+    if (json_array_size(files) != (size_t)rank_files + 1) {
+        json_decref(files);
+        return NULL;
+    }
+    return files;
+}
+
+static json_t *describe_logs(const th_log_marks *marks) {
+    json_t *logs = json_array();
+    for (size_t i = 0; i < marks->count; i++) {
+        const th_log_mark *mark = &marks->items[i];
+        json_array_append_new(
+            logs, describe_file(mark->name, mark->bytes, "tail_crc32c", mark->tail_crc));
+    }
+    return logs;
+}
+
+void th_manifest_write(th_buffer *text, const th_manifest *manifest) {
+    json_t *root =
+        json_pack("{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:O, s:O, s:O}", "format", FORMAT_NAME,
+                  "format_version", TH_FORMAT_VERSION, "step", (json_int_t)manifest->step,
+                  "epochs_done", (json_int_t)manifest->epochs_done, "ranks",
+                  (json_int_t)manifest->ranks, "permanent", manifest->permanent, "files",
+                  describe_files(manifest), "logs", describe_logs(&manifest->logs), "scores",
+                  manifest->scores, "run", manifest->run, "hooks", manifest->hooks);
+    th_json_add(text, root, JSON_INDENT(2));
+    json_decref(root);
+    if (!text->failed) {
+        text->length -= strlen("\n}");
+        th_buffer_add_text(text, CRC_OPENING);
+        th_buffer_print(text, "%08" PRIx32 CRC_CLOSING, th_crc(0, text->data, text->length));
+    }
+}
+
+static bool matches_own_checksum(const char *text, size_t length) {
+    size_t tail = CRC_DIGITS + strlen(CRC_CLOSING);
+    uint32_t stored = 0;
+    return length > tail && th_read_crc_text(text + length - tail, &stored) &&
+           stored == th_crc(0, text, length - tail) &&
+           memcmp(text + length - strlen(CRC_CLOSING), CRC_CLOSING, strlen(CRC_CLOSING)) == 0;
+}
+
+static bool read_file_figures(const json_t *entry, const char *crc_key, uint64_t *bytes,
+                              uint32_t *crc) {
+    int64_t size = 0;
+    bool valid = th_json_count(json_object_get(entry, "bytes"), INT64_MAX, &size) &&
+                 th_read_crc_text(th_json_get_text(entry, crc_key), crc);
+    *bytes = (uint64_t)size;
+    return valid;
+}
+
+/* Names are only compared with the ones that we would give, so none can lead out of the folder. */
+static bool read_seal(const json_t *entry, const char *name, th_file_seal *seal) {
+    return strcmp(th_json_get_text(entry, "name"), name) == 0 &&
+           read_file_figures(entry, "head_crc32c", &seal->bytes, &seal->head_crc);
+}
+
+static bool read_files(const json_t *files, th_manifest *manifest) {
+    size_t count = json_array_size(files);
+    if (!read_seal(json_array_get(files, 0), TH_STATE_FILE, &manifest->state)) {
+        return false;
+    }
+    if (count != (size_t)manifest->ranks + 1) {
+        return count == 1;
+    }
+    manifest->rank_files = calloc(count, sizeof(th_file_seal));
+    bool valid = manifest->rank_files;
+    for (int64_t rank = 0; valid && rank < manifest->ranks; rank++) {
+        valid = read_seal(json_array_get(files, (size_t)rank + 1), th_rank_file_name(rank).text,
+                          &manifest->rank_files[rank]);
+    }
+    return valid;
+}
+
+static bool read_logs(const json_t *logs, th_log_marks *marks) {
+    bool valid = json_array_size(logs) <= TH_MAX_LOGS;
+    for (size_t i = 0; valid && i < json_array_size(logs); i++) {
+        const json_t *entry = json_array_get(logs, i);
+        const char *name = th_json_get_text(entry, "name");
+        th_log_mark *mark = &marks->items[marks->count++];
+        valid = name[0] && !strchr(name, '/') &&
+                th_format(mark->name, sizeof mark->name, "%s", name) < sizeof mark->name &&
+                read_file_figures(entry, "tail_crc32c", &mark->bytes, &mark->tail_crc);
+    }
+    return valid;
+}
+
+static bool read_fields(json_t *root, th_manifest *manifest) {
+    manifest->permanent = json_is_true(json_object_get(root, "permanent"));
+    manifest->scores = json_incref(json_object_get(root, "scores"));
+    manifest->run = json_incref(json_object_get(root, "run"));
+    manifest->hooks = json_incref(json_object_get(root, "hooks"));
+    return json_is_object(manifest->scores) && json_is_object(manifest->run) &&
+           json_is_object(manifest->hooks) &&
+           th_json_count(json_object_get(root, "step"), 2 * TH_MAX_COUNT, &manifest->step) &&
+           th_json_count(json_object_get(root, "epochs_done"), manifest->step,
+                         &manifest->epochs_done) &&
+           th_json_count(json_object_get(root, "ranks"), TH_MAX_RANKS, &manifest->ranks) &&
+           manifest->ranks > 0 && read_files(json_object_get(root, "files"), manifest) &&
+           read_logs(json_object_get(root, "logs"), &manifest->logs);
+}
+
+static th_verdict judge(json_t *root, const char *text, size_t length, th_manifest *manifest,
+                        th_error *error) {
+    /* Before the checksum, which a later format may compute differently. */
+    json_int_t version = json_integer_value(json_object_get(root, "format_version"));
+    if (version > TH_FORMAT_VERSION) {
+        th_set_error(error,
+                     "it has format version %lld, and this release reads up to %d; use a "
+                     "newer trainhooks",
+                     (long long)version, TH_FORMAT_VERSION);
+        return TH_UNUSABLE;
+    }
+    if (strcmp(th_json_get_text(root, "format"), FORMAT_NAME) != 0) {
+        th_set_error(error, "it is not a trainhooks manifest");
+    } else if (!matches_own_checksum(text, length)) {
+        th_set_error(error, "it does not match its checksum");
+    } else if (version < 1 || !read_fields(root, manifest)) {
+        th_set_error(error, "a field, a size or a file name in it is not valid");
+    } else {
+        return TH_SOUND;
+    }
+    return TH_DAMAGED;
+}
+
+th_verdict th_manifest_read(const char *text, size_t length, th_manifest *manifest,
+                            th_error *error) {
+    *manifest = (th_manifest){0};
+    json_t *root = th_json_parse(text, length, 0, error);
+    if (!root) {
+        th_set_error(error, "it is not JSON (%s)", error->message);
+        return TH_DAMAGED;
+    }
+    th_verdict verdict = judge(root, text, length, manifest, error);
+    json_decref(root);
+    return verdict;
+}
+
+void th_manifest_free(th_manifest *manifest) {
+    free(manifest->rank_files);
+    json_decref(manifest->scores);
+    json_decref(manifest->run);
+    json_decref(manifest->hooks);
+    *manifest = (th_manifest){0};
+}

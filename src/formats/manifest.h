@@ -1,0 +1,77 @@
+/* manifest.json: the file that makes a checkpoint exist. docs/run-folder.md describes its fields.
+ */
+#ifndef TH_FORMATS_MANIFEST_H
+#define TH_FORMATS_MANIFEST_H
+
+#include "system/json.h"
+
+#define TH_FORMAT_VERSION 1
+#define TH_MANIFEST_FILE "manifest.json"
+#define TH_STATE_FILE "state.safetensors"
+#define TH_MAX_MANIFEST_BYTES ((size_t)64 << 20)
+
+/* How reading something went. Only damage lets a restore fall back to an older checkpoint. */
+typedef enum th_verdict {
+    TH_SOUND,
+    TH_DAMAGED,
+    TH_UNUSABLE
+} th_verdict;
+
+typedef struct th_file_name {
+    char text[32];
+} th_file_name;
+
+th_file_name th_rank_file_name(int64_t rank);
+th_file_name th_step_folder_name(int64_t step);
+
+/* These accept only the names that the two above make. */
+bool th_is_rank_file_name(const char *name);
+bool th_read_step_folder_name(const char *name, int64_t *step);
+
+/* The head's checksum covers the tensors' checksums, and so the whole file. */
+typedef struct th_file_seal {
+    uint64_t bytes;
+    uint32_t head_crc;
+} th_file_seal;
+
+/* How long a log was when it held everything through the checkpoint's step. */
+typedef struct th_log_mark {
+    char name[160];
+    uint64_t bytes;
+    uint32_t tail_crc; /* of the last bytes, to notice a log that was replaced */
+} th_log_mark;
+
+#define TH_MAX_LOGS 4
+
+typedef struct th_log_marks {
+    th_log_mark items[TH_MAX_LOGS];
+    size_t count;
+} th_log_marks;
+
+typedef struct th_manifest {
+    int64_t step;
+    int64_t epochs_done;
+    int64_t ranks;
+    bool permanent; /* retention leaves it alone */
+    th_file_seal state;
+    th_file_seal *rank_files; /* one a rank, or NULL where there is no per-rank state */
+    th_log_marks logs;
+    json_t *scores; /* metric: number */
+    json_t *run;    /* the core's notes */
+    json_t *hooks;  /* key: hexadecimal bytes */
+} th_manifest;
+
+void th_manifest_write(th_buffer *text, const th_manifest *manifest);
+
+/* Free the manifest whatever the verdict. The message doesn't name the file. */
+th_verdict th_manifest_read(const char *text, size_t length, th_manifest *manifest,
+                            th_error *error);
+
+void th_manifest_free(th_manifest *manifest);
+
+json_t *th_hex_text(const void *data, size_t bytes);
+
+/* Returns the size of what `text` holds, and copies it if that is `bytes`. */
+size_t th_read_hex_text(const json_t *text, void *data, size_t bytes);
+
+#endif

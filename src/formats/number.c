@@ -1,0 +1,257 @@
+/* The shortest decimal is found by Giulietti's Schubfach method: scale the double and the two ends
+ * of its rounding interval by one power of ten, chosen so that the interval holds at most one
+ * multiple of ten and at least one integer, and take the best of those. */
+#include "formats/number.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <string.h>
+
+__extension__ typedef unsigned __int128 uint128;
+
+enum {
+    LOWEST_POWER = -292,
+    HIGHEST_POWER = 324,
+    WORDS = 40 /* 2^1279 / 10^292 still has more than 128 bits, and 10^324 fits */
+};
+
+/* The leading 128 bits of each power of ten, rounded up. */
+static uint128 powers[HIGHEST_POWER - LOWEST_POWER + 1];
+static pthread_once_t powers_made = PTHREAD_ONCE_INIT;
+
+static bool bit_at(const uint32_t *words, int position) {
+    return position >= 0 && (words[position / 32] >> (position % 32) & 1U);
+}
+
+static uint128 leading_bits(const uint32_t *words) {
+    int word = WORDS - 1;
+    while (words[word] == 0) {
+        word--;
+    }
+    int top = word * 32 + 31 - __builtin_clz(words[word]);
+    uint128 bits = 0;
+    for (int position = top; position > top - 128; position--) {
+        bits = bits << 1 | bit_at(words, position);
+    }
+    return bits;
+}
+
+static void multiply_by_ten(uint32_t *words) {
+    uint64_t carry = 0;
+    for (int i = 0; i < WORDS; i++) {
+        carry += (uint64_t)words[i] * 10;
+        words[i] = (uint32_t)carry;
+        carry >>= 32;
+    }
+}
+
+static void divide_by_ten(uint32_t *words) {
+    uint64_t remainder = 0;
+    for (int i = WORDS - 1; i >= 0; i--) {
+        remainder = remainder << 32 | words[i];
+        words[i] = (uint32_t)(remainder / 10);
+        remainder %= 10;
+    }
+}
+
+static void make_powers(void) {
+    const int last_exact_power = 55; /* 5^55 is the last that fits in 128 bits */
+    uint32_t words[WORDS] = {1};
+    for (int power = 0; power <= HIGHEST_POWER; power++) {
+        powers[power - LOWEST_POWER] = leading_bits(words) + (power > last_exact_power);
+        multiply_by_ten(words);
+    }
+    memset(words, 0, sizeof words);
+    words[WORDS - 1] = UINT32_C(1) << 31;
+    for (int power = -1; power >= LOWEST_POWER; power--) {
+        divide_by_ten(words);
+        powers[power - LOWEST_POWER] = leading_bits(words) + 1;
+    }
+}
+
+/* The product's whole part, made odd if there was a fraction, so that comparisons stay exact. */
+static uint64_t scale(uint128 power, uint64_t value) {
+    uint128 low = (uint128)(uint64_t)power * value;
+    uint128 high = (power >> 64) * value + (low >> 64);
+    return (uint64_t)(high >> 64) | ((uint64_t)high > 1);
+}
+
+typedef struct decimal {
+    uint64_t digits;
+    int exponent;
+} decimal;
+
+/* All three are in quarters. */
+static uint64_t best_between(uint64_t lower, uint64_t value, uint64_t upper) {
+    uint64_t below = value / 4;
+    uint64_t ten_below = below / 10 * 10;
+    bool ten_below_fits = lower <= 4 * ten_below;
+    bool ten_above_fits = 4 * (ten_below + 10) <= upper;
+    if (below >= 10 && ten_below_fits != ten_above_fits) {
+        return ten_below_fits ? ten_below : ten_below + 10;
+    }
+    bool below_fits = lower <= 4 * below;
+    bool above_fits = 4 * (below + 1) <= upper;
+    if (below_fits != above_fits) {
+        return below + above_fits;
+    }
+    uint64_t middle = 4 * below + 2;
+    return below + (value > middle || (value == middle && below % 2 == 1));
+}
+
+static decimal shortest_decimal(double positive) {
+    uint64_t bits = 0;
+    memcpy(&bits, &positive, sizeof bits);
+    uint64_t fraction = bits & ((UINT64_C(1) << 52) - 1);
+    int biased = (int)(bits >> 52);
+    uint64_t significand = biased ? fraction | UINT64_C(1) << 52 : fraction;
+    int binary_exponent = (biased ? biased : 1) - 1075;
+
+    /* Below a power of two, doubles lie twice as close. The constants are log10(2), log10(4/3) and
+     * log2(10) in fixed point. */
+    bool narrow = fraction == 0 && biased > 1;
+    int exponent = (binary_exponent * 1262611 - (narrow ? 524031 : 0)) >> 22;
+    int shift = binary_exponent + ((-exponent * 1741647) >> 19) + 1;
+    uint128 power = powers[-exponent - LOWEST_POWER];
+
+    /* A reader rounds ties to even, so only an even significand owns its interval's ends. */
+    uint64_t odd = significand % 2;
+    uint64_t lower = scale(power, (4 * significand - 2 + narrow) << shift) + odd;
+    uint64_t value = scale(power, (4 * significand) << shift);
+    uint64_t upper = scale(power, (4 * significand + 2) << shift) - odd;
+    return (decimal){best_between(lower, value, upper), exponent};
+}
+
+/* Splits a number below 10^8 into its eight digits at once, each in a byte of one word. */
+static void write_eight_digits(char *out, uint32_t value) {
+    uint64_t fours = value / 10000 | (uint64_t)(value % 10000) << 32;
+    uint64_t hundreds = (fours * 10486 >> 20) & UINT64_C(0x0000007F0000007F);
+    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+    uint64_t tens = (twos * 103 >> 10) & UINT64_C(0x000F000F000F000F);
+    uint64_t text = (tens | (twos - 10 * tens) << 8) | UINT64_C(0x3030303030303030);
+    memcpy(out, &text, sizeof text);
+}
+
+enum {
+    ALL_DIGITS = 24
+};
+
+/* The digits, with zeros in front. The rest of the array lets callers copy a fixed length. */
+typedef struct digit_text {
+    char text[2 * ALL_DIGITS];
+} digit_text;
+
+static void write_all_digits(digit_text *digits, uint64_t value) {
+    const uint64_t eight = 100000000;
+    write_eight_digits(digits->text, (uint32_t)(value / eight / eight));
+    write_eight_digits(digits->text + 8, (uint32_t)(value / eight % eight));
+    write_eight_digits(digits->text + 16, (uint32_t)(value % eight));
+    memset(digits->text + ALL_DIGITS, '0', ALL_DIGITS);
+}
+
+static int digit_count(uint64_t value) {
+    static const uint64_t tens[] = {1,
+                                    10,
+                                    100,
+                                    1000,
+                                    10000,
+                                    100000,
+                                    1000000,
+                                    10000000,
+                                    100000000,
+                                    1000000000,
+                                    10000000000,
+                                    100000000000,
+                                    1000000000000,
+                                    10000000000000,
+                                    100000000000000,
+                                    1000000000000000,
+                                    10000000000000000,
+                                    100000000000000000,
+                                    1000000000000000000,
+                                    10000000000000000000U};
+    int guess = (64 - __builtin_clzll(value | 1)) * 1233 >> 12; /* bits times log10(2) */
+    return guess + ((value | 1) >= tens[guess]);
+}
+
+char *th_write_digits(char *out, uint64_t value, int digits) {
+    digit_text all;
+    write_all_digits(&all, value);
+    memcpy(out, all.text + ALL_DIGITS - digits, ALL_DIGITS);
+    return out + digits;
+}
+
+char *th_write_integer(char *out, int64_t value) {
+    uint64_t size = (uint64_t)value;
+    if (value < 0) {
+        *out++ = '-';
+        size = -size;
+    }
+    return th_write_digits(out, size, digit_count(size));
+}
+
+static char *write_scientific(char *out, const char *digits, int count, int exponent) {
+    out[0] = digits[0];
+    out[1] = '.';
+    memcpy(out + 2, digits + 1, 16);
+    out += count > 1 ? count + 1 : 1;
+    *out++ = 'e';
+    *out++ = exponent < 0 ? '-' : '+';
+    int size = exponent < 0 ? -exponent : exponent;
+    return th_write_digits(out, (uint64_t)size, size < 100 ? 2 : 3);
+}
+
+/* `point` is how many of the digits stand before the decimal point. Zeros follow the digits. */
+static char *write_plain(char *out, const char *digits, int count, int point) {
+    if (point <= 0) {
+        memset(out, '0', 8);
+        out[1] = '.';
+        memcpy(out + 2 - point, digits, ALL_DIGITS);
+        return out + 2 - point + count;
+    }
+    memcpy(out, digits, 16);
+    out[point] = '.';
+    memcpy(out + point + 1, digits + point, 16);
+    return out + (count > point ? count + 1 : point + 2);
+}
+
+static char *write_word(char *out, const char *word) {
+    return mempcpy(out, word, strlen(word));
+}
+
+char *th_write_double(char *out, double value) {
+    if (isnan(value)) {
+        return write_word(out, "NaN");
+    }
+    if (signbit(value)) {
+        *out++ = '-';
+        value = -value;
+    }
+    if (isinf(value) || value == 0) {
+        return write_word(out, value == 0 ? "0.0" : "Infinity");
+    }
+    pthread_once(&powers_made, make_powers);
+    decimal number = shortest_decimal(value);
+    digit_text all;
+    write_all_digits(&all, number.digits);
+    int count = digit_count(number.digits);
+    const char *digits = all.text + ALL_DIGITS - count;
+    int point = count + number.exponent;
+    while (digits[count - 1] == '0') {
+        count--;
+    }
+    if (point < -3 || point > 16) {
+        return write_scientific(out, digits, count, point - 1);
+    }
+    return write_plain(out, digits, count, point);
+}
+
+char *th_write_json_number(char *out, double value) {
+    if (isfinite(value)) {
+        return th_write_double(out, value);
+    }
+    *out++ = '"';
+    out = th_write_double(out, value);
+    *out++ = '"';
+    return out;
+}

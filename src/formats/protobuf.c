@@ -1,0 +1,89 @@
+#include "formats/protobuf.h"
+
+static char *write_key_and_varint(char *out, int field, th_wire_type type, uint64_t value) {
+    *out++ = TH_WIRE_KEY(field, type);
+    return th_write_varint(out, value);
+}
+
+static void add_key_and_varint(th_buffer *out, int field, th_wire_type type, uint64_t value) {
+    char head[1 + TH_MAX_VARINT];
+    th_buffer_add(out, head, (size_t)(write_key_and_varint(head, field, type, value) - head));
+}
+
+void th_proto_add_varint(th_buffer *out, int field, uint64_t value) {
+    add_key_and_varint(out, field, TH_WIRE_VARINT, value);
+}
+
+void th_proto_add_double(th_buffer *out, int field, double value) {
+    th_buffer_add(out, &(char){TH_WIRE_KEY(field, TH_WIRE_DOUBLE)}, 1);
+    th_buffer_add(out, &value, sizeof value);
+}
+
+void th_proto_add_float(th_buffer *out, int field, float value) {
+    th_buffer_add(out, &(char){TH_WIRE_KEY(field, TH_WIRE_FLOAT)}, 1);
+    th_buffer_add(out, &value, sizeof value);
+}
+
+void th_proto_add_bytes(th_buffer *out, int field, const void *data, size_t bytes) {
+    add_key_and_varint(out, field, TH_WIRE_BYTES, bytes);
+    th_buffer_add(out, data, bytes);
+}
+
+void th_proto_add_text(th_buffer *out, int field, const char *text) {
+    th_proto_add_bytes(out, field, text, strlen(text));
+}
+
+void th_proto_wrap(th_buffer *out, int field, size_t start) {
+    char head[1 + TH_MAX_VARINT];
+    size_t bytes = out->length - start;
+    size_t head_bytes = (size_t)(write_key_and_varint(head, field, TH_WIRE_BYTES, bytes) - head);
+    if (th_buffer_reserve(out, head_bytes)) {
+        memmove(out->data + start + head_bytes, out->data + start, bytes);
+        memcpy(out->data + start, head, head_bytes);
+        out->length += head_bytes;
+    }
+}
+
+static inline bool take_varint(th_slice *message, uint64_t *value) {
+    *value = 0;
+    for (int shift = 0; shift < 64 && message->length > 0; shift += 7) {
+        unsigned char byte = (unsigned char)*message->data++;
+        message->length--;
+        *value |= (uint64_t)(byte & 0x7FU) << shift;
+        if (byte < 0x80) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool take_bytes(th_slice *message, uint64_t bytes, th_slice *taken) {
+    if (bytes > message->length) {
+        return false;
+    }
+    *taken = (th_slice){message->data, bytes};
+    message->data += bytes;
+    message->length -= bytes;
+    return true;
+}
+
+bool th_proto_next(th_slice *message, th_proto_field *field) {
+    uint64_t key = 0;
+    if (!take_varint(message, &key)) {
+        return false;
+    }
+    *field = (th_proto_field){.number = key >> 3, .type = (th_wire_type)(key & 7)};
+    uint64_t bytes = 0;
+    switch (field->type) {
+    case TH_WIRE_VARINT:
+        return take_varint(message, &field->varint);
+    case TH_WIRE_DOUBLE:
+        return take_bytes(message, sizeof(double), &field->bytes);
+    case TH_WIRE_FLOAT:
+        return take_bytes(message, sizeof(float), &field->bytes);
+    case TH_WIRE_BYTES:
+        return take_varint(message, &bytes) && take_bytes(message, bytes, &field->bytes);
+    default:
+        return false;
+    }
+}

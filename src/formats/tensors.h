@@ -1,0 +1,54 @@
+/* Element types, and lists of tensors. */
+#ifndef TH_FORMATS_TENSORS_H
+#define TH_FORMATS_TENSORS_H
+
+#include <trainhooks/state.h>
+
+#include "system/buffer.h"
+
+/* The name in safetensors, or NULL for a value that is no type. */
+const char *th_dtype_name(th_dtype dtype);
+/* Returns 0 for an unknown name. */
+th_dtype th_dtype_named(const char *name);
+size_t th_dtype_bits(th_dtype dtype);
+
+/* Checks the type and the shape, and gives the size. The message doesn't name the tensor. */
+bool th_measure_tensor(const th_tensor *tensor, uint64_t *bytes, th_error *error);
+
+bool th_same_form(const th_tensor *left, const th_tensor *right);
+
+typedef struct th_form_text {
+    char text[200];
+} th_form_text;
+
+/* Such as "F32 [784, 10]". */
+th_form_text th_describe_form(const th_tensor *tensor);
+
+/* A tensor and its place in a file. */
+typedef struct th_stored {
+    th_tensor tensor; /* the list owns the name */
+    uint64_t offset;  /* from the start of the file's data */
+    uint64_t bytes;
+    uint32_t crc;
+    const th_provider *provider; /* whose it is, or NULL */
+} th_stored;
+
+typedef struct th_tensors {
+    th_buffer storage;
+    th_stored *items;
+    size_t count;
+} th_tensors;
+
+/* Adds a valid tensor, named PREFIX/NAME if there is a prefix. Returns NULL if memory is short. The
+ * result is valid until the list changes. */
+th_stored *th_tensors_add(th_tensors *list, const char *prefix, const th_tensor *tensor);
+
+void th_tensors_sort_by_name(th_tensors *list);
+
+/* In a list that is sorted by name. */
+th_stored *th_tensors_find(const th_tensors *list, const char *name);
+
+uint64_t th_tensors_bytes(const th_tensors *list);
+void th_tensors_free(th_tensors *list);
+
+#endif

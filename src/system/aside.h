@@ -1,0 +1,20 @@
+/* superseded/N: where one launch puts all that it sets aside. It is made on first use. */
+#ifndef TH_SYSTEM_ASIDE_H
+#define TH_SYSTEM_ASIDE_H
+
+#include "system/files.h"
+
+typedef struct th_aside {
+    const char *run_folder;
+    char name[32]; /* relative to the run folder; empty until something is set aside */
+} th_aside;
+
+/* Moves FOLDER/NAME there, durably. */
+bool th_set_aside(th_aside *aside, const char *folder, const char *name, th_error *error);
+
+/* Copies the file's bytes from `offset` on there, and only then cuts the file. A kill in between
+ * leaves the bytes in both places. */
+bool th_set_tail_aside(th_aside *aside, const char *folder, const char *name, uint64_t offset,
+                       th_error *error);
+
+#endif

@@ -1,0 +1,21 @@
+/* The lock that keeps a run folder to one live job. The kernel drops it when the process dies. */
+#ifndef TH_SYSTEM_LOCK_H
+#define TH_SYSTEM_LOCK_H
+
+#include <trainhooks/base.h>
+
+typedef enum th_lock_result {
+    TH_LOCK_TAKEN,
+    TH_LOCK_UNSUPPORTED, /* the file system has no locks */
+    TH_LOCK_BUSY,
+    TH_LOCK_ERROR
+} th_lock_result;
+
+/* Sets `file` to the descriptor that holds the lock, or to -1; close it to let go. A forked child
+ * must close its copy. Every result but TH_LOCK_TAKEN comes with a message. */
+th_lock_result th_lock_folder(const char *folder, int *file, th_error *error);
+
+/* This host's name, cut to fit. */
+void th_host_name(char *name, size_t capacity);
+
+#endif
