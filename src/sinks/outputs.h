@@ -1,0 +1,40 @@
+/* The standard sinks, and what they share. */
+#ifndef TH_SINKS_OUTPUTS_H
+#define TH_SINKS_OUTPUTS_H
+
+#include <stdatomic.h>
+
+#include <trainhooks/sinks.h>
+
+#include "formats/manifest.h"
+#include "system/threads.h"
+
+#define TH_STATUS_FILE "status.json"
+
+typedef struct th_outputs {
+    const char *folder;       /* absolute */
+    const char *shown_folder; /* as the user wrote it */
+    const char *best_metric;
+    _Atomic int64_t dropped; /* records that a failing disk cost */
+    atomic_bool warned_of_disk;
+    th_pulse *pulse;
+    struct th_log_file *logs[TH_MAX_LOGS];
+    size_t log_count;
+} th_outputs;
+
+/* Warns that output is being lost, the first time only. */
+void th_warn_of_disk(th_outputs *outputs, const th_error *cause);
+
+/* Each of these returns false if memory is short. The log files appear at TH_RECORD_START. Add the
+ * console and the status last, so that they report what the others dropped. */
+bool th_dllogger_sink(th_outputs *outputs, th_sink *sink);
+bool th_tensorboard_sink(th_outputs *outputs, th_sink *sink);
+bool th_status_sink(th_outputs *outputs, th_sink *sink);
+
+/* With `live`, progress redraws one line. Otherwise it adds dated lines. */
+bool th_console_sink(th_outputs *outputs, bool live, th_sink *sink);
+
+/* Whether the TensorBoard sink would give a file this name. Other event files are the user's. */
+bool th_is_own_event_file(const char *name);
+
+#endif
