@@ -1,0 +1,72 @@
+/* The checkpoints in a run folder: which exist, which are best, and which may go. */
+#ifndef TH_CHECKPOINT_CATALOG_H
+#define TH_CHECKPOINT_CATALOG_H
+
+#include <trainhooks/options.h>
+#include <trainhooks/sinks.h>
+
+#include "formats/manifest.h"
+#include "system/aside.h"
+
+#define TH_CHECKPOINTS_FOLDER "checkpoints"
+
+/* A step's folder that has a manifest. */
+typedef struct th_listed {
+    int64_t step;
+    bool sound; /* its manifest is; the other files are checked when they are read */
+    bool permanent;
+    double score; /* NaN where it has none */
+} th_listed;
+
+typedef struct th_catalog {
+    th_path folder;
+    th_goal goal;
+    th_buffer storage;
+    th_listed *items; /* oldest first */
+    size_t count;
+} th_catalog;
+
+/* Reads a checkpoint's manifest, and gives its text too. The message names the file. Free both
+ * whatever the verdict. */
+th_verdict th_read_manifest(const char *checkpoint, th_buffer *text, th_manifest *manifest,
+                            th_error *error);
+
+/* Reads every manifest, and changes nothing. Fails on a read error or a later format. The catalog
+ * starts as {0} or as an earlier scan left it, and borrows the goal's text. */
+bool th_catalog_scan(th_catalog *catalog, const char *run_folder, th_goal goal, th_error *error);
+
+th_path th_catalog_path(const th_catalog *catalog, int64_t step);
+const th_listed *th_catalog_find(const th_catalog *catalog, int64_t step);
+
+static inline bool th_is_better(th_goal goal, double score, double other) {
+    return goal.maximize ? score > other : score < other;
+}
+
+/* The best scored checkpoint that ranks after `previous` (NULL for the very best), or NULL. Of two
+ * with one score, the older ranks first. */
+const th_listed *th_catalog_next_best(const th_catalog *catalog, const th_listed *previous);
+
+th_checkpoints th_catalog_describe(const th_catalog *catalog);
+
+/* Writes the manifest, durably, once the files that it seals are durable. */
+bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_error *error);
+
+typedef struct th_retention {
+    int64_t keep_last;
+    int64_t keep_best;
+    int64_t last_finite_step; /* the newest checkpoint before this step is known to be healthy */
+} th_retention;
+
+/* Deletes the checkpoints that no rule keeps. It goes on past one that can't be deleted. */
+bool th_catalog_prune(th_catalog *catalog, th_retention retention, th_error *error);
+
+/* Sets aside the checkpoints past `step` (all of them for -1), and clears what unfinished saves
+ * left. It can be killed and repeated. */
+bool th_catalog_roll_back(th_catalog *catalog, int64_t step, th_aside *aside, th_error *error);
+
+/* Deletes our own files in a checkpoint's folder, and the folder if that leaves it empty. */
+bool th_delete_checkpoint(const char *checkpoint, th_error *error);
+
+void th_catalog_free(th_catalog *catalog);
+
+#endif
