@@ -1,0 +1,112 @@
+#include "core/hooks.h"
+
+#include "core/run.h"
+
+static bool add_timer(th_run *run, const th_hook *hook, uint64_t *bit, th_error *error) {
+    th_cadence cadence;
+    if (!th_read_cadence(hook->every, &cadence, error)) {
+        return th_set_error(error, "the cadence of hook \"%.100s\" is \"%.100s\": %s", hook->name,
+                            hook->every, error->message);
+    }
+    if (cadence.unit == TH_CADENCE_EPOCHS && run->settings.steps_per_epoch < 0) {
+        return th_set_error(error,
+                            "hook \"%.100s\" counts epochs, whose length is unknown; set "
+                            "dataset_size and batch_size, or steps_per_epoch",
+                            hook->name);
+    }
+    char name[64];
+    th_format(name, sizeof name, "hook/%s", hook->name);
+    int timer = th_timers_add(run, name, cadence);
+    if (timer < 0) {
+        return th_set_error(error, "hook \"%.100s\" is one too many with a cadence", hook->name);
+    }
+    *bit = th_bit(timer);
+    if (hook->at_ends && cadence.unit != TH_CADENCE_NEVER) {
+        run->timers.at_first |= *bit;
+        run->timers.at_last |= *bit;
+    }
+    return true;
+}
+
+static void add_call(th_calls *calls, th_call call) {
+    if (call.function) {
+        calls->items[calls->count++] = call;
+    }
+}
+
+static bool add_hook(th_run *run, th_hook *hook, th_error *error) {
+    th_hooks *hooks = &run->hooks;
+    uint64_t bit = 0;
+    hook->name = hook->name ? hook->name : "unnamed";
+    if (hooks->count == TH_MAX_HOOKS) {
+        return th_set_error(error, "hook \"%.100s\" is one more than the limit of %d", hook->name,
+                            TH_MAX_HOOKS);
+    }
+    if (hook->every && !add_timer(run, hook, &bit, error)) {
+        return false;
+    }
+    add_call(&hooks->before, (th_call){bit, hook->before_step, hook->user});
+    add_call(hook->reporting ? &hooks->reporting : &hooks->after,
+             (th_call){bit, hook->after_step, hook->user});
+    add_call(&hooks->between,
+             (th_call){0, hook->between_steps ? hook->after_step : NULL, hook->user});
+    hook->name = NULL; /* the caller's text may not last */
+    hook->every = NULL;
+    hooks->items[hooks->count++] = *hook;
+    return true;
+}
+
+void th_add_hook(th_run *run, const th_hook *given) {
+    th_hook hook;
+    th_error error;
+    bool taken = th_take_struct(&hook, sizeof hook, given, "th_hook", &error);
+    if (!taken || th_require_unstarted(run, "th_add_hook")) {
+        if (taken && add_hook(run, &hook, &error)) {
+            return;
+        }
+        th_fail(run, "%s", error.message);
+    }
+    if (hook.release) {
+        hook.release(hook.user);
+    }
+}
+
+static bool failed(const th_run *run) {
+    return th_requested(&run->endings, TH_WANTS_FAILURE);
+}
+
+void th_hooks_begin(th_run *run) {
+    for (size_t i = 0; i < run->hooks.count && !failed(run); i++) {
+        const th_hook *hook = &run->hooks.items[i];
+        if (hook->begin) {
+            hook->begin(run, hook->user);
+        }
+    }
+}
+
+void th_hooks_ready(th_run *run) {
+    for (size_t i = 0; i < run->hooks.count && !failed(run); i++) {
+        const th_hook *hook = &run->hooks.items[i];
+        if (hook->ready) {
+            hook->ready(run, hook->user);
+        }
+    }
+}
+
+void th_hooks_end(th_run *run) {
+    for (size_t i = 0; i < run->hooks.count; i++) {
+        const th_hook *hook = &run->hooks.items[i];
+        if (hook->end) {
+            hook->end(run, hook->user, failed(run) ? TH_FAILED : run->endings.ending.outcome);
+        }
+    }
+}
+
+void th_hooks_release(th_hooks *hooks, const th_watches *watches) {
+    while (hooks->count > 0) {
+        const th_hook *hook = &hooks->items[--hooks->count];
+        if (hook->release && !th_is_still_polled(watches, hook->user)) {
+            hook->release(hook->user);
+        }
+    }
+}

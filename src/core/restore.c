@@ -1,0 +1,162 @@
+/* The start of a launch: load the state, take the folder back to it, and tell the hooks. */
+#include "core/run.h"
+#include "core/sources.h"
+#include "sinks/rollback.h"
+
+bool th_require_unstarted(th_run *run, const char *name) {
+    if (run->phase != TH_OPENED && run->phase != TH_INERT) {
+        th_fail(run, "%s comes too late; call it before the first th_next or th_restore", name);
+    }
+    return run->phase == TH_OPENED;
+}
+
+static bool roll_back(th_run *run, const th_source *source, th_aside *aside, th_error *error) {
+    if (run->comm.rank != 0 || run->settings.options.read_only) {
+        return true;
+    }
+    /* Checkpoints first: one that outlived its logs would be resumed with a hole in the curves. */
+    const th_manifest *kept = source->resumed && source->own ? &source->manifest : NULL;
+    return th_catalog_roll_back(&run->saving.catalog, kept ? kept->step : -1, aside, error) &&
+           th_roll_back_logs(kept, aside, error);
+}
+
+static void announce(th_run *run, const th_source *source, const th_aside *aside) {
+    const th_settings *settings = &run->settings;
+    const char *dir = settings->options.dir;
+    th_buffer line = {0};
+    th_describe_topology(run, &line);
+    th_print(run, "trainhooks " TH_VERSION ": %s%s, %s", dir,
+             settings->options.read_only ? " (read-only)" : "", th_buffer_text(&line));
+    if (settings->overrides.length > 0) {
+        th_print(run, "from the environment:%s", th_buffer_text(&run->settings.overrides));
+    }
+    line.length = 0;
+    if (source->resumed) {
+        th_buffer_print(&line, "resumed at step %lld from %s%s", (long long)run->progress.step,
+                        source->own ? dir : "",
+                        source->path.text + (source->own ? strlen(settings->folder.text) : 0));
+    } else if (source->path.text[0]) {
+        th_buffer_print(&line, "starting with the weights of %s", source->path.text);
+    } else if (aside->name[0]) {
+        th_buffer_add_text(&line, "starting anew, with no checkpoint to go on from");
+    }
+    if (aside->name[0]) {
+        th_buffer_print(&line, "; %s in %s/%s",
+                        source->resumed && source->own ? "what came later is"
+                                                       : "the earlier run is",
+                        dir, aside->name);
+    }
+    if (line.length > 0) {
+        th_print(run, "%s", th_buffer_text(&line));
+    }
+    th_buffer_free(&line);
+}
+
+static void warn_of_change(th_run *run, const json_t *notes, const char *name, int64_t now) {
+    json_int_t before = json_integer_value(json_object_get(notes, name));
+    if (json_is_integer(json_object_get(notes, name)) && before != now) {
+        th_warn(run,
+                "%s was %lld when the checkpoint was written, and is %lld now, so the data order "
+                "and the epochs are not those of an undisturbed run",
+                name, (long long)before, (long long)now);
+    }
+}
+
+static void warn_of_changes(th_run *run, const th_manifest *manifest) {
+    const th_options *options = &run->settings.options;
+    if (run->comm.rank != 0 || options->read_only) {
+        return;
+    }
+    if (run->state.kept.count == 0 && run->state.provider_count == 0) {
+        th_warn(run, "only the step count was restored, since the program keeps no state; name its "
+                     "weights with th_keep, or set checkpoint_every to never");
+    }
+    warn_of_change(run, manifest->run, "seed", options->seed);
+    warn_of_change(run, manifest->run, "dataset_size", options->dataset_size);
+    warn_of_change(run, manifest->run, "samples_per_step",
+                   options->batch_size > 0 ? options->batch_size * run->comm.ranks : TH_UNSET);
+}
+
+static bool was_raised(const json_t *notes, const char *name, int64_t now) {
+    const json_t *before = json_object_get(notes, name);
+    return json_is_integer(before) && (now == TH_UNSET || now > json_integer_value(before));
+}
+
+/* Returns whether the run had finished, and its limits give it no more to do. */
+static bool finish_if_finished(th_run *run, const th_source *source) {
+    const th_options *options = &run->settings.options;
+    const json_t *notes = run->saving.saved.run;
+    const char *reason = json_string_value(json_object_get(notes, "finished"));
+    if (!reason || source->named || options->read_only || options->more_steps > 0 ||
+        was_raised(notes, "last_step", run->progress.last_step) ||
+        was_raised(notes, "patience", options->patience)) {
+        return false;
+    }
+    th_print(run, "this run has finished already; to go on, raise its limit or set more_steps");
+    th_finish(run, reason);
+    return true;
+}
+
+static bool own_failure(th_run *run, th_error *error) {
+    return th_requested(&run->endings, TH_WANTS_FAILURE) &&
+           !th_set_error(error, "%s", run->endings.reasons[TH_WANTS_FAILURE].message);
+}
+
+static bool load(th_run *run, th_source *source, th_error *error) {
+    th_aside aside = {.run_folder = run->settings.folder.text};
+    bool ok = th_all_succeeded(run, !own_failure(run, error) && th_agreement_prepare(run, error),
+                               error) &&
+              th_check_state(run, error) && th_load_source(run, source, error) &&
+              th_all_succeeded(
+                  run, th_records_start_writer(run, error) && roll_back(run, source, &aside, error),
+                  error);
+    if (!ok) {
+        return false;
+    }
+    run->started = true;
+    run->done_step = source->manifest.step;
+    run->progress.start_step = run->done_step;
+    th_move_to_step(run, run->done_step);
+    th_beat(&run->activity, run->done_step);
+    th_post(run, (th_record){.kind = TH_RECORD_START});
+    announce(run, source, &aside);
+    th_post_held(run, !source->resumed);
+    if (source->resumed) {
+        th_clear_values(&run->metrics);
+        warn_of_changes(run, &source->manifest);
+    }
+    return true;
+}
+
+static bool get_ready(th_run *run, th_source *source, th_error *error) {
+    th_saving_start(run, &source->manifest, source->resumed && source->own);
+    th_timers_start(run);
+    th_eval_start(run, !source->resumed);
+    th_hooks_ready(run);
+    bool finished = finish_if_finished(run, source) ||
+                    (run->saving.saved_step >= 0 && run->progress.last_step >= 0 &&
+                     run->progress.step >= run->progress.last_step);
+    return th_all_succeeded(run, !own_failure(run, error), error) &&
+           (finished || th_saving_check_room(run, error));
+}
+
+bool th_restore(th_run *run) {
+    if (run->phase != TH_OPENED) {
+        return run->started && run->phase != TH_INERT && run->endings.ending.outcome != TH_FAILED;
+    }
+    th_set_activity(&run->activity, TH_RESTORING);
+    th_hooks_begin(run);
+    run->phase = TH_RESTORED;
+    th_source source = {0};
+    th_error error = {""};
+    bool ok = load(run, &source, &error) && get_ready(run, &source, &error);
+    th_manifest_free(&source.manifest);
+    if (!ok) {
+        th_decide(run, TH_FAILED, error.message);
+        th_fail(run, "%s", error.message); /* for a rank that closed without starting */
+        run->phase = TH_ENDED;
+        run->eval.due_outside_step = false;
+    }
+    th_set_activity(&run->activity, TH_OUTSIDE_LOOP);
+    return ok;
+}

@@ -1,0 +1,111 @@
+/* The run, and its life from the assembler's side. Each part has a header of its own. */
+#ifndef TH_CORE_RUN_H
+#define TH_CORE_RUN_H
+
+#include <trainhooks.h>
+
+#include "core/agreement.h"
+#include "core/collectives.h"
+#include "core/deadline.h"
+#include "core/endings.h"
+#include "core/eval.h"
+#include "core/hooks.h"
+#include "core/metrics.h"
+#include "core/records.h"
+#include "core/saving.h"
+#include "core/settings.h"
+#include "core/state.h"
+#include "core/stragglers.h"
+#include "core/structs.h"
+#include "core/timers.h"
+#include "core/watches.h"
+#include "system/clock.h"
+#include "system/text.h"
+
+typedef enum th_phase {
+    TH_OPENED,
+    TH_RESTORED, /* and before the first step */
+    TH_STEPPING,
+    TH_ENDED, /* the loop is over */
+    TH_INERT  /* in a forked child */
+} th_phase;
+
+/* What the open iteration will count as. */
+typedef enum th_iteration {
+    TH_ADVANCES,
+    TH_STANDS_STILL,
+    TH_FINDS_NO_INPUT
+} th_iteration;
+
+struct th_run {
+    th_progress progress;
+    th_phase phase;
+    th_iteration iteration;
+    bool started;          /* the restore succeeded */
+    int64_t done_step;     /* the last step that was completed */
+    int64_t origin_ns;     /* the run's clock at th_open */
+    int64_t step_start_ns; /* since th_open, and moved on by each pause */
+    th_clock clock;
+    th_comm comm;
+
+    th_activity activity;
+    th_timers timers;
+    th_agreement agreement;
+    th_metrics metrics;
+    th_evaluation eval;
+    th_deadline_state deadline;
+    th_stragglers stragglers;
+    th_hooks hooks;
+    th_endings endings;
+    th_records records;
+    th_state state;
+    th_saving saving;
+    th_watches watches;
+
+    th_settings settings;
+    th_topology topology;
+    int lock_file;
+    bool comm_broken;
+    th_run *next_open; /* in the list that a forked child goes through */
+};
+
+/* Nanoseconds since th_open, on the run's clock. */
+static inline int64_t th_now(const th_run *run) {
+    return (run->clock ? run->clock() : th_monotonic_ns()) - run->origin_ns;
+}
+
+static inline void th_move_to_step(th_run *run, int64_t step) {
+    int64_t length = run->progress.steps_per_epoch;
+    run->progress.step = step;
+    run->progress.epoch = length > 0 && step > 0 ? (step - 1) / length : 0;
+}
+
+/* Leaves the time since `since_ns` out of the step time, adds it to `total_ns`, and returns it. */
+static inline int64_t th_count_pause(th_run *run, int64_t since_ns, int64_t *total_ns) {
+    int64_t pause = th_now(run) - since_ns;
+    run->step_start_ns += pause;
+    *total_ns += pause;
+    return pause;
+}
+
+/* Makes a run that has no hooks or sinks yet, then calls `assemble` to add them. Otherwise as
+ * th_open. */
+th_run *th_create_run(const th_options *options, void (*assemble)(th_run *run), th_error *error);
+
+/* Frees a run, unless a stuck thread may still use it. The writer must be finished or left. */
+void th_destroy_run(th_run *run, bool writer_is_stuck);
+
+/* Fails the run, and returns false, if it is too late for the call `name`. */
+bool th_require_unstarted(th_run *run, const char *name);
+
+/* The boundary's work for what happened outside a step. Collective. */
+void th_settle_between_steps(th_run *run);
+
+/* Ends a launch that restored and took no step. Collective. */
+void th_leave_before_first_step(th_run *run);
+
+/* Finds the launcher and the hosts. Collective. */
+bool th_find_topology(th_run *run, th_error *error);
+void th_describe_topology(const th_run *run, th_buffer *text);
+
+#endif

@@ -1,0 +1,112 @@
+/* A shuffle with no table: a Feistel network permutes the numbers below a power of four, and a
+ * result past the data's end is permuted again until it falls inside.
+ *
+ * Runs resume across releases, so nothing that decides the order may ever change. */
+#include "core/sampler.h"
+
+#include "core/run.h"
+
+/* Narrow halves mix slowly, and small data sets have them. */
+enum {
+    ROUNDS = 8,
+    LEAST_HALF_BITS = 4
+};
+
+typedef struct shuffle {
+    uint64_t keys[ROUNDS];
+    uint64_t size;
+    int half_bits;
+} shuffle;
+
+/* The finaliser of SplitMix64. */
+static uint64_t mix(uint64_t value) {
+    value = (value ^ value >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
+    value = (value ^ value >> 27) * UINT64_C(0x94D049BB133111EB);
+    return value ^ value >> 31;
+}
+
+static shuffle make_shuffle(int64_t size, int64_t seed, int64_t pass) {
+    const uint64_t golden = UINT64_C(0x9E3779B97F4A7C15);
+    shuffle order = {.size = (uint64_t)size, .half_bits = LEAST_HALF_BITS};
+    while (UINT64_C(1) << 2 * order.half_bits < order.size) {
+        order.half_bits++;
+    }
+    uint64_t state = mix(mix((uint64_t)seed + golden) + (uint64_t)pass);
+    for (int round = 0; round < ROUNDS; round++) {
+        state += golden;
+        order.keys[round] = mix(state);
+    }
+    return order;
+}
+
+static int64_t sample_at(const shuffle *order, int64_t position) {
+    uint64_t mask = (UINT64_C(1) << order->half_bits) - 1;
+    uint64_t index = (uint64_t)position;
+    do {
+        uint64_t left = index >> order->half_bits;
+        uint64_t right = index & mask;
+        for (int round = 0; round < ROUNDS; round++) {
+            uint64_t mixed = (left + mix(right ^ order->keys[round])) & mask;
+            left = right;
+            right = mixed;
+        }
+        index = left << order->half_bits | right;
+    } while (index >= order->size);
+    return (int64_t)index;
+}
+
+static th_range share_of(int64_t rows, int rank, int ranks) {
+    int64_t each = rows / ranks;
+    int64_t extra = rows % ranks;
+    int64_t begin = rank * each + (rank < extra ? rank : extra);
+    return (th_range){begin, begin + each + (rank < extra)};
+}
+
+int64_t th_steps_per_pass(const th_sampler *sampler) {
+    int64_t step_size = sampler->batch_size * sampler->ranks;
+    return (sampler->dataset_size + (sampler->drop_last ? 0 : step_size - 1)) / step_size;
+}
+
+static bool makes_sense(const th_sampler *sampler) {
+    return sampler->dataset_size > 0 && sampler->dataset_size <= TH_MAX_COUNT &&
+           sampler->rank >= 0 && sampler->rank < sampler->ranks && sampler->batch_size > 0 &&
+           sampler->batch_size <= TH_MAX_COUNT / sampler->ranks && th_steps_per_pass(sampler) > 0;
+}
+
+size_t th_sampler_batch(const th_sampler *given, int64_t step, int64_t *indices) {
+    th_sampler sampler;
+    th_error ignored;
+    bool taken = th_take_struct(&sampler, sizeof sampler, given, "th_sampler", &ignored);
+    sampler.ranks += sampler.ranks == 0;
+    if (!taken || !makes_sense(&sampler) || step < 1) {
+        return 0;
+    }
+    int64_t steps = th_steps_per_pass(&sampler);
+    int64_t step_size = sampler.batch_size * sampler.ranks;
+    int64_t first = (step - 1) % steps * step_size;
+    int64_t left = sampler.dataset_size - first;
+    th_range share = share_of(left < step_size ? left : step_size, sampler.rank, sampler.ranks);
+    shuffle order = make_shuffle(sampler.dataset_size, sampler.seed, (step - 1) / steps);
+    for (int64_t i = share.begin; i < share.end; i++) {
+        indices[i - share.begin] = sample_at(&order, first + i);
+    }
+    return (size_t)(share.end - share.begin);
+}
+
+const th_sampler *th_get_sampler(const th_run *run) {
+    return &run->settings.sampler;
+}
+
+size_t th_batch(th_run *run, int64_t *indices) {
+    if (!makes_sense(&run->settings.sampler) || run->phase != TH_STEPPING) {
+        th_fail(run, "th_batch needs an open step, and the options dataset_size and batch_size");
+        return 0;
+    }
+    size_t count = th_sampler_batch(&run->settings.sampler, run->progress.step, indices);
+    th_count(run, (int64_t)count, TH_UNSET);
+    return count;
+}
+
+th_range th_shard(const th_run *run, int64_t rows) {
+    return share_of(rows > 0 ? rows : 0, run->comm.rank, run->comm.ranks);
+}

@@ -1,0 +1,273 @@
+#include "core/state.h"
+
+#include <stdlib.h>
+
+#include "core/run.h"
+#include "formats/safetensors.h"
+
+#define MAX_REMEMBERED_BYTES ((size_t)16 << 20)
+
+struct th_listing {
+    const th_provider *provider;
+    th_tensors *tensors;
+    th_error *error;
+    bool ok;
+};
+
+static bool check_name(const char *what, const char *name, th_error *error) {
+    if (!name || !name[0]) {
+        return th_set_error(error, "a %s has no name; give it one", what);
+    }
+    return (strnlen(name, TH_MAX_TENSOR_NAME + 1) <= TH_MAX_TENSOR_NAME && th_is_utf8(name)) ||
+           th_set_error(error, "the name of %s \"%.100s\" must be UTF-8 of at most %d bytes", what,
+                        name, TH_MAX_TENSOR_NAME);
+}
+
+static bool add_tensor(th_tensors *tensors, const th_provider *provider, const th_tensor *given,
+                       th_error *error) {
+    th_tensor tensor;
+    uint64_t bytes = 0;
+    if (!th_take_struct(&tensor, sizeof tensor, given, "th_tensor", error) ||
+        !check_name("tensor", tensor.name, error)) {
+        return false;
+    }
+    if (!th_measure_tensor(&tensor, &bytes, error)) {
+        return th_set_error(error, "tensor \"%.300s\" %s", tensor.name, error->message);
+    }
+    if (!tensor.data && bytes > 0 && !(provider && provider->copy)) {
+        return th_set_error(error, "tensor \"%.300s\" has no data; give its address", tensor.name);
+    }
+    if (provider && tensor.per_rank && !provider->per_rank) {
+        return th_set_error(error,
+                            "tensor \"%.300s\" is per_rank, and its provider is not; give it "
+                            "a provider of its own",
+                            tensor.name);
+    }
+    th_stored *item = th_tensors_add(tensors, provider ? provider->name : NULL, &tensor);
+    if (item) {
+        item->provider = provider;
+    }
+    return item || th_set_error(error, "no memory to list tensor \"%.300s\"", tensor.name);
+}
+
+void th_keep(th_run *run, const th_tensor *tensor) {
+    th_error error;
+    if (th_require_unstarted(run, "th_keep") &&
+        !add_tensor(&run->state.kept, NULL, tensor, &error)) {
+        th_fail(run, "%s", error.message);
+    }
+}
+
+void th_list(th_listing *listing, const th_tensor *tensor) {
+    listing->ok =
+        listing->ok && add_tensor(listing->tensors, listing->provider, tensor, listing->error);
+}
+
+static bool lies_under(const char *name, const char *prefix) {
+    size_t length = strlen(prefix);
+    return strncmp(name, prefix, length) == 0 && name[length] == '/';
+}
+
+static bool add_provider(th_state *state, const th_provider *given, th_error *error) {
+    th_provider provider;
+    if (!th_take_struct(&provider, sizeof provider, given, "th_provider", error) ||
+        !check_name("provider", provider.name, error)) {
+        return false;
+    }
+    if (!provider.list || !provider.restore) {
+        return th_set_error(error, "provider \"%.300s\" needs both list and restore",
+                            provider.name);
+    }
+    for (size_t i = 0; i < state->provider_count; i++) {
+        const char *other = state->providers[i]->name;
+        if (strcmp(other, provider.name) == 0 || lies_under(other, provider.name) ||
+            lies_under(provider.name, other)) {
+            return th_set_error(error,
+                                "the names of providers \"%.300s\" and \"%.300s\" overlap; "
+                                "rename one",
+                                other, provider.name);
+        }
+    }
+    size_t name_bytes = strlen(provider.name) + 1;
+    th_provider *copy =
+        state->provider_count < TH_MAX_PROVIDERS ? malloc(sizeof *copy + name_bytes) : NULL;
+    if (!copy) {
+        return th_set_error(error, "no room for provider \"%.300s\"; the limit is %d",
+                            provider.name, TH_MAX_PROVIDERS);
+    }
+    *copy = provider;
+    copy->name = memcpy(copy + 1, provider.name, name_bytes);
+    state->providers[state->provider_count++] = copy;
+    return true;
+}
+
+void th_provide(th_run *run, const th_provider *provider) {
+    th_error error;
+    if (th_require_unstarted(run, "th_provide") && !add_provider(&run->state, provider, &error)) {
+        th_fail(run, "%s", error.message);
+    }
+}
+
+const th_provider *th_provider_of(const th_state *state, const char *name) {
+    for (size_t i = 0; i < state->provider_count; i++) {
+        if (lies_under(name, state->providers[i]->name)) {
+            return state->providers[i];
+        }
+    }
+    return NULL;
+}
+
+bool th_list_provider(const th_provider *provider, th_tensors *tensors, th_error *error) {
+    th_listing listing = {provider, tensors, error, true};
+    th_set_error(error, "no reason given");
+    return (provider->list(provider->user, &listing, error) && listing.ok) ||
+           th_set_error(error, "provider \"%.300s\" can't list its state: %s", provider->name,
+                        error->message);
+}
+
+bool th_list_state(const th_state *state, bool per_rank, th_tensors *tensors, th_error *error) {
+    for (size_t i = 0; i < state->kept.count; i++) {
+        const th_tensor *tensor = &state->kept.items[i].tensor;
+        if (tensor->per_rank == per_rank && !th_tensors_add(tensors, NULL, tensor)) {
+            return th_set_error(error, "no memory for the list of tensors");
+        }
+    }
+    for (size_t i = 0; i < state->provider_count; i++) {
+        const th_provider *provider = state->providers[i];
+        if (provider->per_rank == per_rank && !th_list_provider(provider, tensors, error)) {
+            return false;
+        }
+    }
+    return th_safetensors_lay_out(tensors, error);
+}
+
+bool th_restore_provider(const th_provider *provider, const th_tensors *tensors, th_error *error) {
+    th_buffer own = {0};
+    for (size_t i = 0; i < tensors->count; i++) {
+        th_tensor tensor = tensors->items[i].tensor;
+        if (tensors->items[i].provider == provider && tensor.data) {
+            tensor.name += strlen(provider->name) + 1;
+            th_buffer_add(&own, &tensor, sizeof tensor);
+        }
+    }
+    th_set_error(error, own.failed ? "no memory" : "no reason given");
+    bool ok = !own.failed && provider->restore(provider->user, TH_ITEMS(th_tensor, own),
+                                               TH_ITEM_COUNT(th_tensor, own), error);
+    th_buffer_free(&own);
+    return ok || th_set_error(error, "provider \"%.300s\" refused its state: %s", provider->name,
+                              error->message);
+}
+
+static bool check_kept_names(th_state *state, th_error *error) {
+    if (!th_safetensors_lay_out(&state->kept, error)) {
+        return false;
+    }
+    th_tensors_sort_by_name(&state->kept);
+    for (size_t i = 0; i < state->kept.count; i++) {
+        const char *name = state->kept.items[i].tensor.name;
+        const th_provider *provider = th_provider_of(state, name);
+        if (provider) {
+            return th_set_error(error,
+                                "tensor \"%.300s\" lies under the name of provider "
+                                "\"%.300s\"; rename one",
+                                name, provider->name);
+        }
+    }
+    return true;
+}
+
+/* Returns whether this rank has per-rank state. */
+static bool describe_shared(const th_run *run, th_buffer *lines) {
+    const th_state *state = &run->state;
+    bool per_rank = false;
+    for (size_t i = 0; i < state->kept.count; i++) {
+        const th_tensor *tensor = &state->kept.items[i].tensor;
+        per_rank |= tensor->per_rank;
+        if (!tensor->per_rank) {
+            th_buffer_print(lines, "tensor \"%s\" %s\n", tensor->name,
+                            th_describe_form(tensor).text);
+        }
+    }
+    for (size_t i = 0; i < state->provider_count; i++) {
+        const th_provider *provider = state->providers[i];
+        per_rank |= provider->per_rank;
+        if (!provider->per_rank) {
+            th_buffer_print(lines, "provider \"%s\"%s\n", provider->name,
+                            provider->broadcast ? " with its own broadcast" : "");
+        }
+    }
+    for (size_t i = 0; i < run->metrics.reduced_count; i++) {
+        static const char *const words[] = {
+            [TH_MEAN] = "mean", [TH_SUM] = "sum", [TH_MAX] = "maximum"};
+        const th_metric *metric = run->metrics.reduced[i]->metric;
+        th_buffer_print(lines, "metric \"%s\" as a %s\n", metric->name, words[metric->reduction]);
+    }
+    for (int i = 0; i < run->timers.count; i++) {
+        th_buffer_print(lines, "a cadence for %s\n", strchr(run->timers.items[i].key, '/') + 1);
+    }
+    return per_rank;
+}
+
+bool th_check_state(th_run *run, th_error *error) {
+    if (!th_all_succeeded(run, check_kept_names(&run->state, error), error)) {
+        return false;
+    }
+    th_buffer lines = {0};
+    double per_rank = describe_shared(run, &lines);
+    th_all_reduce(run, &per_rank, 1, TH_MAX);
+    run->state.has_rank_files = per_rank > 0;
+    bool ok = th_same_on_all_ranks(run, &lines, error);
+    th_buffer_free(&lines);
+    return ok;
+}
+
+void th_remember(th_run *run, const char *key, const void *data, size_t bytes) {
+    th_buffer *list = &run->state.remembered;
+    if (!th_check_name(run, key)) {
+        return;
+    }
+    th_remembered *item = NULL;
+    size_t total = bytes;
+    for (size_t i = 0; i < TH_ITEM_COUNT(th_remembered, *list); i++) {
+        th_remembered *other = &TH_ITEMS(th_remembered, *list)[i];
+        item = strcmp(other->key, key) == 0 ? other : item;
+        total += item == other ? 0 : other->bytes;
+    }
+    if (!item && th_buffer_reserve(list, sizeof *item)) {
+        th_remembered added = {.key = strdup(key)};
+        item = added.key ? th_buffer_add(list, &added, sizeof added) : NULL;
+    }
+    if (!item || bytes > MAX_REMEMBERED_BYTES || total > MAX_REMEMBERED_BYTES) {
+        th_fail(run, "no room to remember \"%s\": hooks may keep 16 MiB in all; use th_keep", key);
+        return;
+    }
+    item->data = data;
+    item->bytes = bytes;
+}
+
+size_t th_recall(th_run *run, const char *key, void *data, size_t bytes) {
+    return th_read_hex_text(json_object_get(run->saving.saved.hooks, key), data, bytes);
+}
+
+json_t *th_remembered_json(const th_state *state) {
+    json_t *all = json_object();
+    for (size_t i = 0; all && i < TH_ITEM_COUNT(th_remembered, state->remembered); i++) {
+        const th_remembered *item = &TH_ITEMS(th_remembered, state->remembered)[i];
+        if (json_object_set_new(all, item->key, th_hex_text(item->data, item->bytes)) != 0) {
+            json_decref(all);
+            all = NULL;
+        }
+    }
+    return all;
+}
+
+void th_state_free(th_state *state) {
+    for (size_t i = 0; i < state->provider_count; i++) {
+        free(state->providers[i]);
+    }
+    for (size_t i = 0; i < TH_ITEM_COUNT(th_remembered, state->remembered); i++) {
+        free(TH_ITEMS(th_remembered, state->remembered)[i].key);
+    }
+    th_buffer_free(&state->remembered);
+    th_tensors_free(&state->kept);
+}

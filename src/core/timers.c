@@ -1,0 +1,144 @@
+#include "core/timers.h"
+
+#include "core/run.h"
+
+#define STRAGGLER_WINDOW_NS (10 * TH_SECOND)
+
+int th_timers_add(th_run *run, const char *name, th_cadence cadence) {
+    th_timers *timers = &run->timers;
+    if (timers->count == TH_MAX_TIMERS) {
+        return -1;
+    }
+    th_timer *timer = &timers->items[timers->count];
+    th_format(timer->key, sizeof timer->key, "timer/%s", name);
+    if (cadence.unit == TH_CADENCE_TIME) {
+        timer->period_ns = cadence.amount;
+    } else if (cadence.unit == TH_CADENCE_EPOCHS) {
+        int64_t length = run->settings.steps_per_epoch;
+        timer->steps = cadence.amount <= TH_MAX_COUNT / length ? cadence.amount * length : 0;
+    } else if (cadence.unit == TH_CADENCE_STEPS) {
+        timer->steps = cadence.amount;
+    } else if (cadence.unit == TH_CADENCE_END) {
+        timers->at_last |= th_bit(timers->count);
+    }
+    if (timer->steps == 1) {
+        timer->steps = 0;
+        timers->every_step |= th_bit(timers->count);
+    }
+    return timers->count++;
+}
+
+static void add_task(th_run *run, const char *name, const char *every, bool at_last) {
+    th_cadence cadence = th_cadence_of(every);
+    int timer = th_timers_add(run, name, cadence);
+    if (at_last && cadence.unit != TH_CADENCE_NEVER && timer >= 0) {
+        run->timers.at_last |= th_bit(timer);
+    }
+}
+
+void th_timers_init(th_run *run) {
+    const th_settings *settings = &run->settings;
+    const th_options *options = &settings->options;
+    bool periodic =
+        settings->saves && th_cadence_of(options->checkpoint_every).unit != TH_CADENCE_END;
+    add_task(run, "log", options->log_every, true);
+    add_task(run, "eval", settings->benchmark ? NULL : options->eval_every, true);
+    add_task(run, "samples", settings->benchmark ? NULL : options->samples_every, false);
+    add_task(run, "trace", options->trace_every, false);
+    add_task(run, "checkpoint", periodic ? options->checkpoint_every : NULL, false);
+    th_timers_add(run, "stragglers",
+                  (th_cadence){run->comm.ranks > 1 ? TH_CADENCE_TIME : TH_CADENCE_NEVER,
+                               STRAGGLER_WINDOW_NS});
+}
+
+static void find_next(th_timers *timers) {
+    timers->next_step = INT64_MAX;
+    timers->next_ns = INT64_MAX;
+    for (const th_timer *timer = timers->items; timer < timers->items + timers->count; timer++) {
+        if (timer->steps > 0 && timer->next_step < timers->next_step) {
+            timers->next_step = timer->next_step;
+        }
+        if (timer->period_ns > 0 && timer->fired_ns + timer->period_ns < timers->next_ns) {
+            timers->next_ns = timer->fired_ns + timer->period_ns;
+        }
+    }
+}
+
+static int64_t next_multiple(int64_t step, int64_t period) {
+    return (step / period + 1) * period;
+}
+
+void th_timers_start(th_run *run) {
+    th_timers *timers = &run->timers;
+    int64_t now_ns = th_now(run);
+    for (int i = 0; i < timers->count; i++) {
+        th_timer *timer = &timers->items[i];
+        if (timer->steps > 0) {
+            timer->next_step = next_multiple(run->progress.step, timer->steps);
+        }
+        /* Otherwise an hourly evaluation would never come in launches of fifty minutes. */
+        if (timer->period_ns > 0 && i != TH_TIMER_SAVE && i != TH_TIMER_STRAGGLERS) {
+            th_recall(run, timer->key, &timer->waited_ns, sizeof timer->waited_ns);
+            th_remember(run, timer->key, &timer->waited_ns, sizeof timer->waited_ns);
+        }
+        timer->fired_ns = now_ns - timer->waited_ns;
+    }
+    find_next(timers);
+}
+
+uint64_t th_timers_fire_steps(th_timers *timers, int64_t step) {
+    uint64_t fired = 0;
+    for (int i = 0; i < timers->count; i++) {
+        th_timer *timer = &timers->items[i];
+        if (timer->steps > 0 && step >= timer->next_step) {
+            fired |= th_bit(i);
+            timer->next_step = next_multiple(step, timer->steps);
+        }
+    }
+    find_next(timers);
+    return fired;
+}
+
+uint64_t th_timers_fire_times(th_timers *timers, int64_t now_ns) {
+    uint64_t fired = 0;
+    for (int i = 0; i < timers->count; i++) {
+        th_timer *timer = &timers->items[i];
+        if (timer->period_ns > 0 && now_ns >= timer->fired_ns + timer->period_ns) {
+            fired |= th_bit(i);
+            timer->fired_ns = now_ns;
+        }
+    }
+    find_next(timers);
+    return fired;
+}
+
+void th_timer_restart(th_run *run, int timer, int64_t now_ns) {
+    run->timers.items[timer].fired_ns = now_ns;
+    find_next(&run->timers);
+}
+
+bool th_timer_fires_within(const th_run *run, int number, int64_t steps) {
+    const th_timers *timers = &run->timers;
+    const th_timer *timer = &timers->items[number];
+    const th_progress *progress = &run->progress;
+    bool reaches_last = progress->last_step >= 0 && progress->step + steps >= progress->last_step;
+    uint64_t certain = timers->every_step | timers->agreed | (reaches_last ? timers->at_last : 0);
+    return (certain & th_bit(number)) ||
+           (timer->steps > 0 && timer->next_step <= progress->step + steps) ||
+           (timer->period_ns > 0 && timer->fired_ns + timer->period_ns <= progress->elapsed_ns);
+}
+
+void th_timers_prepare_save(th_timers *timers, int64_t now_ns) {
+    for (int i = 0; i < timers->count; i++) {
+        th_timer *timer = &timers->items[i];
+        /* One that was to fire in the next step, which may never come, is still owed. */
+        timer->waited_ns = timers->agreed & th_bit(i) ? timer->period_ns : now_ns - timer->fired_ns;
+    }
+}
+
+bool th_due(const th_run *run, th_task task) {
+    if (run->phase == TH_STEPPING) {
+        return task <= TH_TRACE && (run->timers.due & th_bit((int)task));
+    }
+    return task == TH_EVAL && run->phase != TH_INERT && run->eval.due_outside_step;
+}

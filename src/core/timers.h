@@ -1,0 +1,64 @@
+/* Cadences at work. Each has a bit, and the bits of a step are fixed when it starts. A step cadence
+ * needs no agreement; a time cadence fires by rank 0's clock, at an agreement. */
+#ifndef TH_CORE_TIMERS_H
+#define TH_CORE_TIMERS_H
+
+#include <trainhooks.h>
+
+#include "formats/cadence.h"
+
+/* The bits must fit in a double, which carries them between ranks. */
+#define TH_MAX_TIMERS 52
+
+/* The first timers are those of th_task, then these. */
+enum {
+    TH_TIMER_SAVE = TH_TRACE + 1,
+    TH_TIMER_STRAGGLERS
+};
+
+static inline uint64_t th_bit(int timer) {
+    return UINT64_C(1) << timer;
+}
+
+typedef struct th_timer {
+    char key[80];      /* for its state in checkpoints */
+    int64_t steps;     /* the period, or 0 */
+    int64_t period_ns; /* or 0 */
+    int64_t next_step;
+    int64_t fired_ns;
+    int64_t waited_ns; /* since it fired, at the latest save */
+} th_timer;
+
+typedef struct th_timers {
+    uint64_t due;    /* in the open step */
+    uint64_t agreed; /* time cadences that fire in the next step */
+    uint64_t every_step;
+    uint64_t at_first;
+    uint64_t at_last;
+    int64_t next_step; /* the earliest of the timers' */
+    int64_t next_ns;
+    int count;
+    th_timer items[TH_MAX_TIMERS];
+} th_timers;
+
+/* Adds the core's own. */
+void th_timers_init(th_run *run);
+
+/* Returns the timer's number, or -1 if there are too many. An epoch's length must be known. */
+int th_timers_add(th_run *run, const char *name, th_cadence cadence);
+
+/* After the restore: sets each timer going, with the wait that it had behind it. */
+void th_timers_start(th_run *run);
+
+/* These two return bits, and move those timers on. */
+uint64_t th_timers_fire_steps(th_timers *timers, int64_t step);
+uint64_t th_timers_fire_times(th_timers *timers, int64_t now_ns);
+
+/* Begins a time cadence's interval anew, so that long work can't fall due again as it ends. */
+void th_timer_restart(th_run *run, int timer, int64_t now_ns);
+
+bool th_timer_fires_within(const th_run *run, int timer, int64_t steps);
+
+void th_timers_prepare_save(th_timers *timers, int64_t now_ns);
+
+#endif

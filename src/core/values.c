@@ -1,0 +1,182 @@
+/* The open step's values: what the loop logged, and what hooks report for writing. */
+#include <stdlib.h>
+
+#include "core/run.h"
+
+void th_log(th_run *run, const char *name, double value) {
+    /* A loop logs its names in the same order every step, so one comparison nearly always does. */
+    th_metrics *metrics = &run->metrics;
+    th_slot *slot = metrics->previous->successor;
+    if (!name || strcmp(slot->name, name) != 0) {
+        slot = th_slot_for(run, name);
+        if (!slot) {
+            return;
+        }
+        metrics->previous->successor = slot;
+    }
+    metrics->previous = slot;
+    th_set_value(metrics, slot, value);
+}
+
+static th_slot *element_of(th_run *run, th_slot *vector, size_t index) {
+    if (!vector->elements && !(vector->elements = calloc(TH_MAX_VECTOR, sizeof(th_slot *)))) {
+        th_fail(run, "no memory for the vector \"%s\"", vector->name);
+        return NULL;
+    }
+    if (!vector->elements[index]) {
+        char name[TH_MAX_NAME + 8];
+        th_format(name, sizeof name, "%s/%zu", vector->name, index);
+        const th_metric *whole = vector->metric;
+        const th_metric *metric =
+            th_declare(run, &TH_METRIC(.name = name, .unit = whole->unit, .format = whole->format));
+        vector->elements[index] = metric ? run->metrics.slots[metric->index] : NULL;
+    }
+    return vector->elements[index];
+}
+
+void th_log_vector(th_run *run, const char *name, const double *values, size_t count) {
+    th_slot *vector = th_slot_for(run, name);
+    if (vector && count > TH_MAX_VECTOR) {
+        th_fail(run, "the vector \"%s\" has %zu values, and the limit is %d; use th_histogram",
+                name, count, TH_MAX_VECTOR);
+        return;
+    }
+    if (vector && vector->metric->reduction) {
+        th_fail(run,
+                "the vector \"%s\" has a reduction; declare that for each element, as in "
+                "\"%s/0\"",
+                name, name);
+        return;
+    }
+    for (size_t i = 0; vector && i < count; i++) {
+        th_slot *element = element_of(run, vector, i);
+        if (element) {
+            th_set_value(&run->metrics, element, values[i]);
+        }
+    }
+}
+
+void th_forget_value(th_metrics *metrics, th_slot *slot) {
+    if (slot->logged.stamp == metrics->stamp) {
+        th_value last = metrics->logged[--metrics->logged_count];
+        metrics->logged[slot->logged.index] = last;
+        metrics->slots[last.metric->index]->logged.index = slot->logged.index;
+        slot->logged.stamp = 0;
+    }
+}
+
+bool th_any_value(const th_metrics *metrics, const th_slot *slot, double *value) {
+    if (th_logged_value(metrics, slot, value)) {
+        return true;
+    }
+    if (slot->reported.stamp == metrics->stamp) {
+        *value = metrics->reported[slot->reported.index].value;
+    }
+    return slot->reported.stamp == metrics->stamp;
+}
+
+bool th_get(th_run *run, const char *name, double *value) {
+    const th_slot *slot = th_find_slot(&run->metrics, name);
+    return slot && th_any_value(&run->metrics, slot, value);
+}
+
+size_t th_get_all(const th_run *run, const th_value **values) {
+    *values = run->metrics.logged;
+    return run->metrics.logged_count;
+}
+
+static bool latest_value(const th_slot *slot, th_value *value) {
+    if (slot->metric->reduction) {
+        *value = (th_value){slot->metric, slot->combined};
+        return slot->was_combined;
+    }
+    *value = (th_value){slot->metric, slot->latest};
+    return slot->logged.stamp != 0 || slot->reported.stamp != 0;
+}
+
+size_t th_get_latest(const th_run *run, const char *list, th_value *values, size_t capacity) {
+    const th_metrics *metrics = &run->metrics;
+    size_t count = capacity > 0 && latest_value(metrics->loss, values);
+    for (size_t i = 0; list && i < metrics->count && count < capacity; i++) {
+        const th_slot *slot = metrics->slots[i];
+        count += slot != metrics->loss && th_matches(list, slot->name) &&
+                 latest_value(slot, &values[count]);
+    }
+    return count;
+}
+
+void th_want(th_run *run, const char *name) {
+    th_slot *slot = th_slot_for(run, name);
+    if (slot) {
+        slot->wanted_stamp = run->metrics.stamp;
+    }
+}
+
+bool th_wanted(th_run *run, const char *name) {
+    const th_slot *slot = th_slot_for(run, name);
+    return slot &&
+           (slot->wanted_stamp == run->metrics.stamp || (slot->chosen && th_due(run, TH_LOG)));
+}
+
+static inline void report_one(th_run *run, th_slot *slot, double value) {
+    th_metrics *metrics = &run->metrics;
+    slot->reported_step = run->progress.step;
+    slot->latest = value;
+    th_put_value(metrics->reported, &metrics->reported_count, metrics->stamp, &slot->reported,
+                 (th_value){slot->metric, value});
+}
+
+void th_report(th_run *run, const th_value *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        th_slot *slot = run->metrics.slots[values[i].metric->index];
+        report_one(run, slot, values[i].value);
+        for (size_t j = 0; j < slot->derived_count; j++) {
+            report_one(run, slot->derived[j].slot, slot->derived[j].function(values[i].value));
+        }
+    }
+}
+
+void th_add_with_derived(const th_metrics *metrics, th_buffer *list, th_value value) {
+    const th_slot *slot = metrics->slots[value.metric->index];
+    th_buffer_add(list, &(th_value){slot->metric, value.value}, sizeof value);
+    for (size_t i = 0; i < slot->derived_count; i++) {
+        const th_derivation *derived = &slot->derived[i];
+        th_buffer_add(list, &(th_value){derived->slot->metric, derived->function(value.value)},
+                      sizeof value);
+    }
+}
+
+void th_report_epoch(th_run *run, int64_t epoch, const th_value *values, size_t count) {
+    th_buffer *means = &run->metrics.means;
+    th_post_means(run);
+    for (size_t i = 0; i < count; i++) {
+        th_add_with_derived(&run->metrics, means, values[i]);
+    }
+    run->metrics.means_epoch = epoch;
+}
+
+void th_report_summary(th_run *run, const th_value *values, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        th_add_with_derived(&run->metrics, &run->metrics.summary, values[i]);
+    }
+}
+
+void th_report_between_steps(th_run *run) {
+    th_metrics *metrics = &run->metrics;
+    for (size_t i = 0; i < metrics->logged_count; i++) {
+        if (metrics->slots[metrics->logged[i].metric->index]->chosen) {
+            th_report(run, &metrics->logged[i], 1);
+        }
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < metrics->reported_count; i++) {
+        th_slot *slot = metrics->slots[metrics->reported[i].metric->index];
+        if (slot->written_before && run->progress.step == run->progress.start_step) {
+            slot->reported.stamp = 0;
+        } else {
+            slot->reported.index = kept;
+            metrics->reported[kept++] = metrics->reported[i];
+        }
+    }
+    metrics->reported_count = kept;
+}

@@ -1,0 +1,63 @@
+/* The steps after warm-up, in constant memory: for the speed and benchmark hooks. */
+#ifndef TH_HOOKS_STEP_TIMES_H
+#define TH_HOOKS_STEP_TIMES_H
+
+#include <trainhooks.h>
+
+/* Each doubling of time has 128 buckets, so two times in one bucket differ by less than 0.8%. */
+#define TH_FINE_BITS 7
+#define TH_TIME_BUCKETS ((64 - TH_FINE_BITS) << TH_FINE_BITS)
+
+/* Totals at one moment. A figure for a stretch of steps is the difference of two. */
+typedef struct th_totals {
+    int64_t steps;
+    int64_t busy_ns;
+    int64_t counted_ns;
+    double samples;
+    double tokens;
+} th_totals;
+
+static inline th_totals th_totals_of(const th_progress *progress) {
+    return (th_totals){progress->steps_done, progress->busy_ns, progress->counted_ns,
+                       progress->samples, progress->tokens};
+}
+
+typedef struct th_time_bucket {
+    int64_t count;
+    int64_t total_ns;
+} th_time_bucket;
+
+typedef struct th_step_times {
+    const th_progress *progress;
+    int64_t warmup_steps;
+    th_totals start; /* where timing began, and where counting did */
+    bool counting;
+
+    /* Squares are summed around the first time, which keeps the variance accurate. */
+    int64_t first_ns;
+    double squares;
+    th_time_bucket buckets[TH_TIME_BUCKETS];
+} th_step_times;
+
+/* `times` starts as zeros. */
+void th_step_times_init(th_step_times *times, const th_run *run);
+
+/* Adds the step that just ended. Returns false if it was warm-up. */
+bool th_step_times_add(th_step_times *times);
+
+/* Work over time between two moments. Each is negative where it is unknown. */
+typedef struct th_rates {
+    double samples;
+    double tokens;
+    double mfu; /* a fraction of the peak */
+} th_rates;
+
+th_rates th_rates_between(const th_run *run, const th_totals *from, const th_totals *to);
+
+/* Puts the figures in the launch's summary as PREFIX/..., and under `heading` on the console
+ * unless that is NULL. With no step past
+ * warm-up there are none. */
+void th_step_times_report(const th_step_times *times, th_run *run, const char *prefix,
+                          const char *heading);
+
+#endif

@@ -1,0 +1,63 @@
+/* th_open: assembles the standard hooks and sinks from the options. */
+#include <unistd.h>
+
+#include "core/run.h"
+#include "hooks/standard.h"
+#include "system/terminal.h"
+
+static void add_sink(th_run *run, bool (*make)(th_outputs *, th_sink *),
+                     void (*add)(th_run *, const th_sink *)) {
+    th_sink sink;
+    if (make(&run->records.outputs, &sink)) {
+        add(run, &sink);
+    } else {
+        th_fail(run, "no memory for a sink");
+    }
+}
+
+static bool live_console(th_outputs *outputs, th_sink *sink) {
+    return th_console_sink(outputs, true, sink);
+}
+
+static bool plain_console(th_outputs *outputs, th_sink *sink) {
+    return th_console_sink(outputs, false, sink);
+}
+
+static void add_outputs(th_run *run) {
+    const th_options *options = th_get_options(run);
+    bool live = !options->console_every && th_terminal_is_live(STDERR_FILENO);
+    const char *usual_every = live ? "100ms" : "20s";
+    const char *every = options->console_every ? options->console_every : usual_every;
+    th_add_progress(run, TH_RECORD_PROGRESS, options->quiet ? "never" : every, live);
+    th_add_progress(run, TH_RECORD_STATUS, "500ms", true);
+    if (th_rank(run) == 0 && !options->read_only) {
+        add_sink(run, th_dllogger_sink, th_add_sink);
+        add_sink(run, th_tensorboard_sink, th_add_sink);
+        add_sink(run, th_status_sink, th_add_last_sink);
+    }
+    if (th_rank(run) == 0 && !options->quiet) {
+        add_sink(run, live ? live_console : plain_console, th_add_last_sink);
+    }
+}
+
+static void assemble(th_run *run) {
+    th_add_signals(run); /* first, so that it is released last */
+    th_add_request_files(run);
+    th_add_limits(run);
+    th_add_max_time(run);
+    th_add_slurm_deadline(run);
+    th_add_watchdog(run);
+    th_add_nonfinite_guard(run);
+    th_add_stalled_step_warning(run);
+    th_add_perplexity(run);
+    th_add_early_stop(run);
+    th_add_logging(run);
+    th_add_epoch_means(run);
+    th_add_speed(run);
+    th_add_benchmark(run);
+    add_outputs(run);
+}
+
+th_run *th_open(const th_options *options, th_error *error) {
+    return th_create_run(options, assemble, error);
+}
