@@ -1,0 +1,170 @@
+/* What a step costs, with every default hook and both log files on. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <trainhooks.h>
+
+#include "measure.h"
+
+enum {
+    ROUNDS = 9,
+    VALUES = 5,
+    TABLE = 4096
+};
+
+static const char *const names[VALUES] = {"loss", "accuracy", "learning_rate", "gradient_norm",
+                                          "l2"};
+
+/* Doubles that need all their digits, as real losses do. */
+static double table[TABLE + VALUES];
+
+static th_run *open_run(const char *folder, const char *log_every) {
+    th_run *run = th_open(&TH_OPTIONS(.dir = folder, .batch_size = 128, .dataset_size = 1280000,
+                                      .log_every = log_every, .quiet = true),
+                          NULL);
+    if (!run || !th_next(run)) {
+        exit(2);
+    }
+    return run;
+}
+
+static void close_run(th_run *run, const char *folder) {
+    th_finish(run, NULL);
+    th_next(run);
+    if (th_close(run, NULL) != TH_FINISHED) {
+        exit(2);
+    }
+    remove_tree(folder);
+}
+
+static void log_steps(th_run *run, long steps) {
+    for (long step = 0; step < steps; step++) {
+        for (long i = 0; i < VALUES; i++) {
+            th_log(run, names[i], table[step % TABLE + i]);
+        }
+        th_next(run);
+    }
+}
+
+static void print_steps(FILE *file, long steps) {
+    for (long step = 0; step < steps; step++) {
+        const double *values = &table[step % TABLE];
+        fprintf(file, "%.17g %.17g %.17g %.17g %.17g\n", values[0], values[1], values[2], values[3],
+                values[4]);
+    }
+}
+
+static FILE *open_baseline(void) {
+    FILE *file = fopen("bench-baseline.txt", "w");
+    if (!file) {
+        exit(2);
+    }
+    unlink("bench-baseline.txt");
+    return file;
+}
+
+static double clock_read_ns(long reads) {
+    struct timespec now;
+    double start = thread_seconds();
+    for (long i = 0; i < reads; i++) {
+        clock_gettime(CLOCK_MONOTONIC, &now);
+    }
+    return (thread_seconds() - start) * 1e9 / (double)reads;
+}
+
+static void measure_idle(void) {
+    const long steps = 2000000;
+    comparison idle = {.name = "idle step / clock_gettime", .unit = "ns", .target = 2};
+    const char *folder = scratch_folder();
+    th_run *run = open_run(folder, "1000000 steps");
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = thread_seconds();
+        for (long step = 0; step < steps; step++) {
+            th_next(run);
+        }
+        double ours = (thread_seconds() - start) * 1e9 / (double)steps;
+        add_round(&idle, ours, clock_read_ns(steps));
+    }
+    close_run(run, folder);
+    print_comparison(&idle);
+}
+
+static void measure_five_values(void) {
+    const long steps = 500000;
+    comparison loop = {.name = "five values, loop's thread / fprintf", .unit = "ns", .target = 0.1};
+    comparison sustained = {.name = "five values, sustained / fprintf", .unit = "ns", .target = 1};
+    for (int round = 0; round < ROUNDS; round++) {
+        FILE *file = open_baseline();
+        double start = wall_seconds();
+        double thread_start = thread_seconds();
+        print_steps(file, steps);
+        fflush(file);
+        double baseline_thread = (thread_seconds() - thread_start) * 1e9 / (double)steps;
+        double baseline_wall = (wall_seconds() - start) * 1e9 / (double)steps;
+        fclose(file);
+
+        /* The first batch fills the queue, so the second runs at the writer's pace throughout. */
+        const char *folder = scratch_folder();
+        th_run *run = open_run(folder, NULL);
+        log_steps(run, steps / 5);
+        start = wall_seconds();
+        thread_start = thread_seconds();
+        log_steps(run, steps);
+        add_round(&loop, (thread_seconds() - thread_start) * 1e9 / (double)steps, baseline_thread);
+        add_round(&sustained, (wall_seconds() - start) * 1e9 / (double)steps, baseline_wall);
+        close_run(run, folder);
+    }
+    print_comparison(&loop);
+    print_comparison(&sustained);
+}
+
+/* In a process of its own, whose peak is not that of an earlier measurement. */
+static double library_memory_mib(long steps) {
+    int ends[2];
+    double mebibytes = 0;
+    if (pipe(ends) != 0) {
+        exit(2);
+    }
+    if (fork() == 0) {
+        double before = memory_mib("VmRSS:");
+        const char *folder = scratch_folder();
+        th_run *run = open_run(folder, NULL);
+        log_steps(run, steps);
+        mebibytes = memory_mib("VmHWM:") - before;
+        close_run(run, folder);
+        _exit(write(ends[1], &mebibytes, sizeof mebibytes) < 0);
+    }
+    close(ends[1]);
+    if (read(ends[0], &mebibytes, sizeof mebibytes) != sizeof mebibytes) {
+        exit(2);
+    }
+    close(ends[0]);
+    wait(NULL);
+    return mebibytes;
+}
+
+static void measure_memory(void) {
+    comparison size = {
+        .name = "memory after 10 million steps / 16 MiB", .unit = "MiB", .target = 1};
+    comparison growth = {
+        .name = "memory after 10 million steps / after 1 million", .unit = "MiB", .target = 1.05};
+    double early = library_memory_mib(1000000);
+    double late = library_memory_mib(10000000);
+    add_round(&size, late, 16);
+    add_round(&growth, late, early);
+    print_comparison(&size);
+    print_comparison(&growth);
+}
+
+int main(void) {
+    for (size_t i = 0; i < TABLE + VALUES; i++) {
+        table[i] = 3 * drand48();
+    }
+    measure_memory();
+    measure_idle();
+    measure_five_values();
+    return exit_code();
+}
