@@ -92,33 +92,94 @@ static void measure_idle(void) {
     print_comparison(&idle);
 }
 
-static void measure_five_values(void) {
+typedef struct cost {
+    double thread_ns;
+    double wall_ns;
+} cost;
+
+/* Times steps of ours or, with a file, of the baseline. */
+static cost time_steps(th_run *run, FILE *file, long steps) {
+    double wall_start = wall_seconds();
+    double thread_start = thread_seconds();
+    if (file) {
+        print_steps(file, steps);
+    } else {
+        log_steps(run, steps);
+    }
+    return (cost){(thread_seconds() - thread_start) * 1e9 / (double)steps,
+                  (wall_seconds() - wall_start) * 1e9 / (double)steps};
+}
+
+/* Bursts that the queue absorbs, as it does the steps of any real loop. */
+static void measure_bursts(void) {
+    const long steps = 5000;
+    comparison burst = {
+        .name = "five values, loop's thread / fprintf", .unit = "ns", .target = 0.1};
+    const char *folder = scratch_folder();
+    th_run *run = open_run(folder, NULL);
+    FILE *file = open_baseline();
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        usleep(50000);
+        double baseline = time_steps(NULL, file, steps).thread_ns;
+        usleep(50000);
+        add_round(&burst, time_steps(run, NULL, steps).thread_ns, baseline);
+    }
+    fclose(file);
+    close_run(run, folder);
+    print_comparison(&burst);
+}
+
+static void measure_saturation(void) {
     const long steps = 500000;
-    comparison loop = {.name = "five values, loop's thread / fprintf", .unit = "ns", .target = 0.1};
+    comparison loop = {.name = "five values, loop's thread, writer saturated / fprintf",
+                       .unit = "ns",
+                       .target = 0.1};
     comparison sustained = {.name = "five values, sustained / fprintf", .unit = "ns", .target = 1};
     for (int round = 0; round < ROUNDS; round++) {
         FILE *file = open_baseline();
-        double start = wall_seconds();
-        double thread_start = thread_seconds();
-        print_steps(file, steps);
-        fflush(file);
-        double baseline_thread = (thread_seconds() - thread_start) * 1e9 / (double)steps;
-        double baseline_wall = (wall_seconds() - start) * 1e9 / (double)steps;
+        cost baseline = time_steps(NULL, file, steps);
         fclose(file);
-
         /* The first batch fills the queue, so the second runs at the writer's pace throughout. */
         const char *folder = scratch_folder();
         th_run *run = open_run(folder, NULL);
         log_steps(run, steps / 5);
-        start = wall_seconds();
-        thread_start = thread_seconds();
-        log_steps(run, steps);
-        add_round(&loop, (thread_seconds() - thread_start) * 1e9 / (double)steps, baseline_thread);
-        add_round(&sustained, (wall_seconds() - start) * 1e9 / (double)steps, baseline_wall);
+        cost ours = time_steps(run, NULL, steps);
         close_run(run, folder);
+        add_round(&loop, ours.thread_ns, baseline.thread_ns);
+        add_round(&sustained, ours.wall_ns, baseline.wall_ns);
     }
     print_comparison(&loop);
     print_comparison(&sustained);
+}
+
+/* As a real loop pays it: 5 ms between steps, after which the caches are cold. */
+static void measure_paced(void) {
+    enum {
+        STEPS = 60
+    };
+    comparison paced = {.name = "five values, 5 ms apart / fprintf", .unit = "us", .target = 0.25};
+    const char *folder = scratch_folder();
+    th_run *run = open_run(folder, NULL);
+    FILE *file = open_baseline();
+    log_steps(run, 100);
+    for (int round = 0; round < ROUNDS; round++) {
+        double totals[2] = {0, 0};
+        for (int turn = 0; turn < 2 * STEPS; turn++) {
+            usleep(5000);
+            wall_seconds(); /* the timer's own code is not part of either */
+            double start = wall_seconds();
+            if (turn % 2 == 0) {
+                log_steps(run, 1);
+            } else {
+                print_steps(file, 1);
+            }
+            totals[turn % 2] += wall_seconds() - start;
+        }
+        add_round(&paced, totals[0] * 1e6 / STEPS, totals[1] * 1e6 / STEPS);
+    }
+    fclose(file);
+    close_run(run, folder);
+    print_comparison(&paced);
 }
 
 /* In a process of its own, whose peak is not that of an earlier measurement. */
@@ -165,6 +226,8 @@ int main(void) {
     }
     measure_memory();
     measure_idle();
-    measure_five_values();
+    measure_bursts();
+    measure_saturation();
+    measure_paced();
     return exit_code();
 }

@@ -23,7 +23,7 @@ endif()
 add_library(mlp STATIC mlp.c)
 trainhooks_compile(mlp)
 target_compile_options(mlp PRIVATE -fno-math-errno -fno-trapping-math) # so that its loops vectorise
-target_link_libraries(mlp PRIVATE PkgConfig::OPENBLAS)
+target_link_libraries(mlp PRIVATE PkgConfig::OPENBLAS m)
 
 trainhooks_example(char_lm char_lm.c)
 target_link_libraries(char_lm PRIVATE mlp)

@@ -7,8 +7,10 @@ function(trainhooks_objects target)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   add_library(${target} OBJECT ${sources})
   trainhooks_compile(${target})
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden
+                        C_EXTENSIONS ON) # so that mempcpy is inlined
+  # Pairing loads into vectors stalls on the fields that a boundary has just stored one by one.
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 

@@ -92,6 +92,7 @@ TH_API size_t th_get_latest(const th_run *run, const char *list, th_value *value
 /* These write values, whatever log_every says: in the open step's record, as an epoch's means, and
  * (from `end`) in the launch's summary. */
 TH_API void th_report(th_run *run, const th_value *values, size_t count);
+TH_API void th_report_all(th_run *run); /* th_report for all of th_get_all */
 TH_API void th_report_epoch(th_run *run, int64_t epoch, const th_value *values, size_t count);
 TH_API void th_report_summary(th_run *run, const th_value *values, size_t count);
 

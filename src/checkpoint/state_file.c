@@ -1,6 +1,7 @@
 #include "checkpoint/state_file.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -72,18 +73,18 @@ th_verdict th_state_file_open(th_state_file *state, const char *path, const th_f
 typedef struct reading {
     th_state_file *state;
     bool verify_rest;
+    size_t stretches;
     _Atomic th_verdict verdict;
     th_error *error;
 } reading;
 
-static th_verdict read_pieces(const th_state_file *state, const th_stored *item, char *scratch,
-                              th_error *error) {
+static th_verdict read_tensor(const th_state_file *state, int file, const th_stored *item,
+                              char *scratch, th_error *error) {
     uint32_t crc = 0;
     for (uint64_t done = 0; done < item->bytes; done += PIECE_BYTES) {
         size_t bytes = item->bytes - done < PIECE_BYTES ? item->bytes - done : PIECE_BYTES;
         char *place = item->tensor.data ? (char *)item->tensor.data + done : scratch;
-        if (!place ||
-            !th_read_at(state->file, place, bytes, state->head_bytes + item->offset + done)) {
+        if (!place || !th_read_at(file, place, bytes, state->head_bytes + item->offset + done)) {
             return unreadable(state, error);
         }
         crc = th_crc(crc, place, bytes);
@@ -95,16 +96,30 @@ static th_verdict read_pieces(const th_state_file *state, const th_stored *item,
     return TH_SOUND;
 }
 
-static void read_tensor(void *argument, size_t index) {
+/* Reads the tensors that begin in one stretch of the file. Each thread opens the file for itself,
+ * since the kernel reads ahead for one position in an open file. */
+static void read_stretch(void *argument, size_t stretch) {
     reading *shared = argument;
-    const th_stored *item = &shared->state->tensors.items[index];
-    if (shared->verdict != TH_SOUND || (!item->tensor.data && !shared->verify_rest)) {
-        return;
-    }
+    const th_state_file *state = shared->state;
+    uint64_t stretch_bytes = th_tensors_bytes(&state->tensors) / shared->stretches + 1;
+    uint64_t size = 0;
+    int own = stretch > 0 ? th_open_to_read(state->path.text, &size) : -1;
+    int file = own >= 0 ? own : state->file;
+    posix_fadvise(file, 0, 0, POSIX_FADV_SEQUENTIAL);
+    char *scratch = shared->verify_rest ? malloc(PIECE_BYTES) : NULL;
+    th_verdict verdict = TH_SOUND;
     th_error error;
-    char *scratch = item->tensor.data ? NULL : malloc(PIECE_BYTES);
-    th_verdict verdict = read_pieces(shared->state, item, scratch, &error);
+    for (size_t i = 0;
+         i < state->tensors.count && verdict == TH_SOUND && shared->verdict == TH_SOUND; i++) {
+        const th_stored *item = &state->tensors.items[i];
+        if (item->offset / stretch_bytes == stretch && (item->tensor.data || shared->verify_rest)) {
+            verdict = read_tensor(state, file, item, scratch, &error);
+        }
+    }
     free(scratch);
+    if (own >= 0) {
+        close(own);
+    }
     th_verdict expected = TH_SOUND;
     if (verdict != TH_SOUND &&
         atomic_compare_exchange_strong(&shared->verdict, &expected, verdict)) {
@@ -113,11 +128,10 @@ static void read_tensor(void *argument, size_t index) {
 }
 
 th_verdict th_state_file_read(th_state_file *state, bool verify_rest, th_error *error) {
-    reading shared = {state, verify_rest, TH_SOUND, error};
-    size_t threads = th_tensors_bytes(&state->tensors) / BYTES_A_THREAD;
-    threads = threads < th_processor_count() ? threads : th_processor_count();
-    th_share_work(read_tensor, &shared, state->tensors.count,
-                  threads < MOST_THREADS ? threads : MOST_THREADS);
+    size_t threads = th_tensors_bytes(&state->tensors) / BYTES_A_THREAD + 1;
+    threads = threads < MOST_THREADS ? threads : MOST_THREADS;
+    reading shared = {state, verify_rest, threads, TH_SOUND, error};
+    th_share_work(read_stretch, &shared, threads);
     return shared.verdict;
 }
 

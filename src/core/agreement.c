@@ -49,29 +49,6 @@ void th_count(th_run *run, int64_t samples, int64_t tokens) {
     run->agreement.step_tokens = tokens >= 0 ? tokens : run->agreement.step_tokens;
 }
 
-void th_count_work(th_run *run) {
-    th_agreement *agreement = &run->agreement;
-    int64_t usual = run->settings.options.batch_size;
-    int64_t samples = agreement->step_samples >= 0 ? agreement->step_samples : usual;
-    run->progress.step_samples = samples;
-    agreement->counts_vary |= samples != usual || agreement->step_tokens >= 0;
-    agreement->unsent_samples += samples > 0 ? (double)samples : 0;
-    agreement->unsent_tokens += agreement->step_tokens > 0 ? (double)agreement->step_tokens : 0;
-    agreement->step_samples = TH_UNSET;
-    agreement->step_tokens = TH_UNSET;
-}
-
-static void take_counts(th_run *run, double samples, double tokens) {
-    th_agreement *agreement = &run->agreement;
-    agreement->counts_vary |= samples != agreement->unsent_samples * run->comm.ranks || tokens > 0;
-    run->progress.samples += samples - agreement->assumed_samples;
-    run->progress.tokens += tokens;
-    run->progress.counted_ns = run->progress.busy_ns;
-    agreement->unsent_samples = 0;
-    agreement->unsent_tokens = 0;
-    agreement->assumed_samples = 0;
-}
-
 void th_skip_agreement(th_run *run) {
     th_agreement *agreement = &run->agreement;
     if (!agreement->counts_vary) {
@@ -124,9 +101,8 @@ static void take_metrics(th_run *run, double *words) {
         th_slot *slot = metrics->reduced[i];
         double ranks = words[2 * i + 1];
         if (ranks > 0) {
-            th_set_value(metrics, slot,
-                         words[2 * i] / (slot->metric->reduction == TH_MEAN ? ranks : 1));
-            slot->combined = slot->latest;
+            slot->combined = words[2 * i] / (slot->metric->reduction == TH_MEAN ? ranks : 1);
+            th_set_value(metrics, slot, slot->combined);
             slot->was_combined = true;
         }
     }
@@ -190,12 +166,8 @@ void th_agree_on_requests(th_run *run) {
     }
 }
 
-static bool has_request(const th_run *run) {
-    return atomic_load_explicit(&run->endings.requests, memory_order_relaxed) != 0;
-}
-
 void th_decide_if_alone(th_run *run) {
-    if (run->comm.ranks == 1 && has_request(run) && !run->endings.decided) {
+    if (run->comm.ranks == 1 && th_has_requests(&run->endings) && !run->endings.decided) {
         th_agree_on_requests(run);
     }
 }
@@ -203,12 +175,12 @@ void th_decide_if_alone(th_run *run) {
 static bool meet_at_boundary(th_run *run, uint64_t timers) {
     th_agreement *agreement = &run->agreement;
     double *words = agreement->words;
-    words[VOTES] = vote(has_request(run), th_saver_is_busy(&run->saving), false);
+    words[VOTES] = vote(th_has_requests(&run->endings), th_saver_is_busy(&run->saving), false);
     words[TIMERS] = (double)(int64_t)timers;
     words[SAMPLES] = agreement->unsent_samples;
     words[TOKENS] = agreement->unsent_tokens;
     offer_metrics(&run->metrics, words + FIXED_WORDS);
-    return run->comm.ranks == 1 || th_all_reduce(run, words, agreement->word_count, TH_SUM);
+    return th_all_reduce(run, words, agreement->word_count, TH_SUM);
 }
 
 void th_agree(th_run *run) {
@@ -233,7 +205,10 @@ void th_agree(th_run *run) {
     agreement->iterations_left = run->settings.agree_every;
     agreement->savers_idle = votes_for(agreement, IS_BUSY) == 0;
     run->timers.agreed |= (uint64_t)(int64_t)agreement->words[TIMERS];
-    take_counts(run, agreement->words[SAMPLES], agreement->words[TOKENS]);
+    agreement->counts_vary |=
+        agreement->words[TOKENS] > 0 ||
+        agreement->words[SAMPLES] != agreement->unsent_samples * run->comm.ranks;
+    th_take_counts(agreement, &run->progress, agreement->words[SAMPLES], agreement->words[TOKENS]);
     if (run->metrics.reduced_count > 0) {
         take_metrics(run, agreement->words + FIXED_WORDS);
     }

@@ -3,9 +3,7 @@
 #ifndef TH_CORE_AGREEMENT_H
 #define TH_CORE_AGREEMENT_H
 
-#include <trainhooks/base.h>
-
-#include "system/buffer.h"
+#include <trainhooks/hooks.h>
 
 typedef struct th_agreement {
     int64_t iterations_left; /* until one is due */
@@ -30,7 +28,31 @@ typedef struct th_agreement {
 bool th_agreement_prepare(th_run *run, th_error *error);
 
 /* Adds the step that just ended to the counts. */
-void th_count_work(th_run *run);
+static inline void th_count_work(th_agreement *agreement, th_progress *progress,
+                                 int64_t batch_size) {
+    progress->step_samples = batch_size;
+    if (agreement->step_samples >= 0 || agreement->step_tokens >= 0) {
+        progress->step_samples =
+            agreement->step_samples >= 0 ? agreement->step_samples : batch_size;
+        agreement->counts_vary |=
+            progress->step_samples != batch_size || agreement->step_tokens >= 0;
+        agreement->unsent_tokens += agreement->step_tokens > 0 ? (double)agreement->step_tokens : 0;
+        agreement->step_samples = TH_UNSET;
+        agreement->step_tokens = TH_UNSET;
+    }
+    agreement->unsent_samples += progress->step_samples > 0 ? (double)progress->step_samples : 0;
+}
+
+/* Takes all ranks' work since the last agreement. */
+static inline void th_take_counts(th_agreement *agreement, th_progress *progress, double samples,
+                                  double tokens) {
+    progress->samples += samples - agreement->assumed_samples;
+    progress->tokens += tokens;
+    progress->counted_ns = progress->busy_ns;
+    agreement->unsent_samples = 0;
+    agreement->unsent_tokens = 0;
+    agreement->assumed_samples = 0;
+}
 
 /* At a boundary: decides endings, saves and time cadences, and combines counts and metrics. */
 void th_agree(th_run *run);

@@ -5,6 +5,7 @@
 void th_deadline(th_run *run, int64_t elapsed_ns, const char *reason) {
     th_deadline_state *deadline = &run->deadline;
     if (!deadline->set || elapsed_ns < deadline->at_ns) {
+        th_disturb(run);
         deadline->set = true;
         deadline->at_ns = elapsed_ns;
         th_format(deadline->reason, sizeof deadline->reason, "%s", reason ? reason : "a deadline");

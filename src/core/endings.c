@@ -39,6 +39,7 @@ void th_checkpoint(th_run *run) {
 
 void th_limit(th_run *run, int64_t step, const char *reason) {
     if (step >= 0 && (run->progress.last_step < 0 || step < run->progress.last_step)) {
+        th_disturb(run);
         run->progress.last_step = step;
         th_format(run->endings.limit_reason, sizeof run->endings.limit_reason, "%s",
                   reason ? reason : "reached its limit");

@@ -30,6 +30,10 @@ static inline bool th_requested(const th_endings *endings, th_request request) {
     return atomic_load_explicit(&endings->requests, memory_order_acquire) >> request & 1U;
 }
 
+static inline bool th_has_requests(const th_endings *endings) {
+    return atomic_load_explicit(&endings->requests, memory_order_relaxed) != 0;
+}
+
 void th_decide(th_run *run, th_outcome outcome, const char *reason);
 
 /* Says that a stop was requested, if one was and this has not been said. Any thread may call it. */

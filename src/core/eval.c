@@ -43,6 +43,7 @@ void th_eval_begin(th_run *run) {
         th_fail(run, "th_eval_begin was called inside an evaluation; call th_eval_end first");
         return;
     }
+    th_disturb(run);
     eval->open = true;
     eval->happened = true;
     eval->abandoned = false;
@@ -197,7 +198,7 @@ static void check_goal(th_run *run) {
     const char *metric = run->settings.goal.metric;
     bool chosen = strcmp(options->best_metric, "min:eval/loss") != 0 || options->patience > 0;
     if (chosen && run->comm.rank == 0 && !run->eval.warned_of_goal && run->eval.sums.length > 0 &&
-        run->metrics.goal->reported_step == TH_UNSET && run->metrics.goal->logged.stamp == 0) {
+        run->metrics.goal->reported_step == TH_UNSET && run->metrics.goal->position == SIZE_MAX) {
         run->eval.warned_of_goal = true;
         th_warn(run,
                 "best_metric names \"%s\", which the evaluation did not give; it has names "

@@ -28,12 +28,6 @@ static bool add_timer(th_run *run, const th_hook *hook, uint64_t *bit, th_error 
     return true;
 }
 
-static void add_call(th_calls *calls, th_call call) {
-    if (call.function) {
-        calls->items[calls->count++] = call;
-    }
-}
-
 static bool add_hook(th_run *run, th_hook *hook, th_error *error) {
     th_hooks *hooks = &run->hooks;
     uint64_t bit = 0;
@@ -45,11 +39,7 @@ static bool add_hook(th_run *run, th_hook *hook, th_error *error) {
     if (hook->every && !add_timer(run, hook, &bit, error)) {
         return false;
     }
-    add_call(&hooks->before, (th_call){bit, hook->before_step, hook->user});
-    add_call(hook->reporting ? &hooks->reporting : &hooks->after,
-             (th_call){bit, hook->after_step, hook->user});
-    add_call(&hooks->between,
-             (th_call){0, hook->between_steps ? hook->after_step : NULL, hook->user});
+    hooks->timer_bits[hooks->count] = bit;
     hook->name = NULL; /* the caller's text may not last */
     hook->every = NULL;
     hooks->items[hooks->count++] = *hook;
@@ -71,6 +61,29 @@ void th_add_hook(th_run *run, const th_hook *given) {
     }
 }
 
+static th_call call_at(const th_hook *hook, th_moment moment) {
+    bool after = moment == TH_BETWEEN_STEPS ? hook->between_steps
+                                            : hook->reporting == (moment == TH_ON_REPORT);
+    if (moment == TH_BEFORE_STEP) {
+        return (th_call){hook->before_step, hook->user};
+    }
+    return (th_call){after ? hook->after_step : NULL, hook->user};
+}
+
+void th_pick_calls(th_hooks *hooks, uint64_t due) {
+    th_call *next = hooks->calls;
+    hooks->picked_for = due;
+    for (int moment = 0; moment < TH_MOMENTS; moment++) {
+        hooks->due[moment] = next;
+        for (size_t i = 0; i < hooks->count; i++) {
+            *next = call_at(&hooks->items[i], (th_moment)moment);
+            next +=
+                next->function && (moment == TH_BETWEEN_STEPS || !(hooks->timer_bits[i] & ~due));
+        }
+        *next++ = (th_call){0};
+    }
+}
+
 static bool failed(const th_run *run) {
     return th_requested(&run->endings, TH_WANTS_FAILURE);
 }
@@ -85,6 +98,7 @@ void th_hooks_begin(th_run *run) {
 }
 
 void th_hooks_ready(th_run *run) {
+    th_pick_calls(&run->hooks, 0);
     for (size_t i = 0; i < run->hooks.count && !failed(run); i++) {
         const th_hook *hook = &run->hooks.items[i];
         if (hook->ready) {

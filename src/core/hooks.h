@@ -7,34 +7,36 @@
 #include "core/endings.h"
 #include "core/watches.h"
 
+typedef enum th_moment {
+    TH_BEFORE_STEP,
+    TH_AFTER_STEP,
+    TH_ON_REPORT,
+    TH_BETWEEN_STEPS,
+    TH_MOMENTS
+} th_moment;
+
 typedef struct th_call {
-    uint64_t timer_bit; /* 0 for every step */
     void (*function)(th_run *run, void *user);
     void *user;
 } th_call;
 
-typedef struct th_calls {
-    size_t count;
-    th_call items[TH_MAX_HOOKS];
-} th_calls;
-
 typedef struct th_hooks {
-    th_calls before;
-    th_calls after;
-    th_calls reporting;
-    th_calls between;
+    /* The calls that the open step's cadences leave, each moment's ending with an empty one. */
+    const th_call *due[TH_MOMENTS];
+    uint64_t picked_for;
+    th_call calls[3 * TH_MAX_HOOKS + TH_MOMENTS];
+
     size_t count;
     th_hook items[TH_MAX_HOOKS];
+    uint64_t timer_bits[TH_MAX_HOOKS]; /* 0 for every step */
 } th_hooks;
 
-/* Makes the calls that are due, until the run fails; with no `endings`, all of them. */
-static inline void th_make_calls(th_run *run, const th_calls *calls, uint64_t due,
-                                 const th_endings *endings) {
-    for (const th_call *call = calls->items; call < calls->items + calls->count; call++) {
-        if ((call->timer_bit & ~due) == 0 &&
-            !(endings && th_requested(endings, TH_WANTS_FAILURE))) {
-            call->function(run, call->user);
-        }
+void th_pick_calls(th_hooks *hooks, uint64_t due);
+
+/* Makes the calls until the run fails; with no `endings`, all of them. */
+static inline void th_make_calls(th_run *run, const th_call *call, const th_endings *endings) {
+    for (; call->function && !(endings && th_requested(endings, TH_WANTS_FAILURE)); call++) {
+        call->function(run, call->user);
     }
 }
 

@@ -3,6 +3,9 @@
 
 #include "core/run.h"
 
+/* A part of the calm boundary, where even a call shows in the cost. */
+#define HOT __attribute__((always_inline)) static inline
+
 int64_t th_step(const th_run *run) {
     return run->progress.step;
 }
@@ -16,6 +19,7 @@ const th_progress *th_get_progress(const th_run *run) {
 }
 
 void th_end_of_input(th_run *run) {
+    th_disturb(run);
     if (run->phase == TH_STEPPING) {
         run->iteration = TH_FINDS_NO_INPUT;
     }
@@ -23,6 +27,7 @@ void th_end_of_input(th_run *run) {
 }
 
 void th_set_step(th_run *run, int64_t step) {
+    th_disturb(run);
     if (run->phase != TH_STEPPING || step < run->done_step || step > TH_MAX_COUNT) {
         th_fail(run,
                 "th_set_step was given %lld after step %lld; call it inside a step, with a "
@@ -45,18 +50,32 @@ static void finish_at_limit(th_run *run) {
     }
 }
 
-static inline void post_step(th_run *run) {
+/* Field by field, as they were just stored: a wider load would have to wait for those stores. */
+static inline th_value *copy_values(th_value *to, const th_value *from, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        to[i].metric = ((const volatile th_value *)from)[i].metric;
+        to[i].value = from[i].value;
+    }
+    return to + count;
+}
+
+HOT void post_step(th_run *run) {
     const th_metrics *metrics = &run->metrics;
-    if (metrics->reported_count > 0 && run->records.writer) {
-        th_writer_post_step(run->records.writer, run->progress.step, run->progress.epoch,
-                            run->progress.elapsed_ns, metrics->reported, metrics->reported_count);
+    if (metrics->all_count + metrics->reported_count > 0 && run->records.writer) {
+        th_value *values = th_writer_begin_step(run->records.writer, &run->progress,
+                                                metrics->all_count + metrics->reported_count);
+        if (values) {
+            values = copy_values(values, metrics->logged, metrics->all_count);
+            copy_values(values, metrics->reported, metrics->reported_count);
+            th_writer_end_step(run->records.writer);
+        }
     }
     if (metrics->means.length > 0) {
         th_post_means(run);
     }
 }
 
-static inline void count_step(th_run *run) {
+HOT void count_step(th_run *run) {
     th_progress *progress = &run->progress;
     progress->step_ns = progress->elapsed_ns - run->step_start_ns;
     progress->busy_ns += progress->step_ns;
@@ -64,7 +83,7 @@ static inline void count_step(th_run *run) {
     progress->repeats = 0;
     run->step_start_ns = progress->elapsed_ns;
     run->done_step = progress->step;
-    th_count_work(run);
+    th_count_work(&run->agreement, progress, run->batch_size);
     double loss = NAN;
     if (th_logged_value(&run->metrics, run->metrics.loss, &loss) && isfinite(loss)) {
         atomic_store_explicit(&run->saving.last_finite_step, progress->step, memory_order_relaxed);
@@ -96,6 +115,7 @@ static void conclude(th_run *run, bool periodic) {
     run->eval.due_outside_step = run->endings.ending.outcome == TH_FINISHED && evaluates &&
                                  eval->kept.evaluated_step != run->progress.step;
     run->phase = TH_ENDED;
+    th_disturb(run);
     th_set_activity(&run->activity, TH_OUTSIDE_LOOP);
 }
 
@@ -115,47 +135,48 @@ static inline void act_on_agreement(th_run *run, bool save_is_due) {
     }
 }
 
-static inline bool may_want_save(const th_run *run) {
-    const th_slot *goal = run->metrics.goal;
-    return goal->logged.stamp == run->metrics.stamp || goal->reported.stamp == run->metrics.stamp ||
-           run->saving.retry_ns > 0;
+static inline bool has_score(const th_metrics *metrics) {
+    return metrics->goal->position < metrics->logged_count ||
+           metrics->goal->reported.stamp == metrics->stamp;
+}
+
+HOT void complete_step(th_run *run) {
+    run->progress.elapsed_ns = th_now(run);
+    th_set_activity(&run->activity, TH_RUNNING_HOOKS);
+    count_step(run);
+    th_make_calls(run, run->hooks.due[TH_AFTER_STEP], &run->endings);
+}
+
+HOT void report_step(th_run *run) {
+    th_set_activity(&run->activity, TH_REPORTING);
+    th_make_calls(run, run->hooks.due[TH_ON_REPORT], NULL);
+    post_step(run);
 }
 
 /* An iteration that is no step leaves nothing behind but its requests. */
 static void withdraw_iteration(th_run *run) {
+    run->progress.elapsed_ns = th_now(run);
     if (run->iteration == TH_STANDS_STILL) {
         run->progress.repeats++;
-        th_make_calls(run, &run->hooks.after, run->timers.due, &run->endings);
+        th_make_calls(run, run->hooks.due[TH_AFTER_STEP], &run->endings);
     }
     th_clear_values(&run->metrics);
     th_move_to_step(run, run->done_step);
 }
 
-static inline void end_step(th_run *run) {
-    if (run->eval.open || run->eval.sampling || run->eval.samples.length > 0) {
-        th_eval_wind_up(run);
-    }
-    run->progress.elapsed_ns = th_now(run);
-    th_set_activity(&run->activity, TH_RUNNING_HOOKS);
+static void decide_and_report(th_run *run) {
     bool advanced = run->iteration == TH_ADVANCES;
-    if (advanced) {
-        count_step(run);
-        th_make_calls(run, &run->hooks.after, run->timers.due, &run->endings);
-    } else {
-        withdraw_iteration(run);
-    }
     finish_at_limit(run);
     if (run->deadline.set) {
         th_deadline_check_next_step(run);
     }
     bool agrees = needs_agreement(run);
-    if (agrees && may_want_save(run)) {
+    if (agrees && (has_score(&run->metrics) || run->saving.retry_ns > 0)) {
         th_saving_make_requests(run);
     }
     (agrees ? th_agree : th_skip_agreement)(run);
     if (advanced) {
-        th_make_calls(run, &run->hooks.reporting, run->timers.due, NULL);
-        post_step(run);
+        report_step(run);
         th_decide_if_alone(run);
     }
     if (agrees) {
@@ -163,7 +184,7 @@ static inline void end_step(th_run *run) {
     }
 }
 
-static inline uint64_t cadences_of_step(th_run *run) {
+static uint64_t cadences_of_step(th_run *run) {
     th_timers *timers = &run->timers;
     uint64_t due = timers->every_step | timers->agreed;
     timers->agreed = 0;
@@ -177,33 +198,53 @@ static inline uint64_t cadences_of_step(th_run *run) {
     return due;
 }
 
-static inline void begin_step(th_run *run) {
+static int64_t earlier(int64_t step, int64_t other) {
+    return other >= 0 && other < step ? other : step;
+}
+
+/* The first step, from the open one on, whose boundary is known to have something to do. */
+static int64_t end_of_calm(const th_run *run) {
+    const th_progress *progress = &run->progress;
+    uint64_t due = run->timers.due;
+    if (run->comm.ranks > 1 || run->deadline.set || run->metrics.reduced_count > 0 ||
+        run->saving.stage != TH_SAVE_IDLE || run->saving.retry_ns > 0 ||
+        due != run->timers.every_step || (due & th_bit(TH_TIMER_SAVE)) || at_limit(run) ||
+        run->hooks.due[TH_BEFORE_STEP]->function) {
+        return 0;
+    }
+    int64_t end = earlier(run->timers.next_step - 1, progress->last_step - 1);
+    return earlier(end, (progress->epoch + 1) * progress->steps_per_epoch);
+}
+
+static void begin_step(th_run *run) {
     th_clear_values(&run->metrics);
     th_move_to_step(run, run->done_step + 1);
     run->timers.due = cadences_of_step(run);
+    if (run->timers.due != run->hooks.picked_for) {
+        th_pick_calls(&run->hooks, run->timers.due);
+    }
     run->eval.kept.owed = false;
     run->eval.happened = false;
     run->iteration = TH_ADVANCES;
     run->phase = TH_STEPPING;
+    run->calm_until_step = end_of_calm(run);
     th_beat(&run->activity, run->progress.step);
-    if (run->hooks.before.count > 0) {
-        th_make_calls(run, &run->hooks.before, run->timers.due, &run->endings);
-        /* Other ranks are in the step by now and may wait for this one, so it must go along. */
-        if (run->comm.ranks == 1 && th_requested(&run->endings, TH_WANTS_FAILURE)) {
-            th_move_to_step(run, run->done_step);
-            th_agree_on_requests(run);
-            conclude(run, false);
-            return;
-        }
-    }
+    th_make_calls(run, run->hooks.due[TH_BEFORE_STEP], &run->endings);
     th_set_activity(&run->activity, TH_IN_STEP);
+    /* Other ranks are in the step by now and may wait for this one, so it would have to go along.
+     */
+    if (run->comm.ranks == 1 && th_requested(&run->endings, TH_WANTS_FAILURE)) {
+        th_move_to_step(run, run->done_step);
+        th_agree_on_requests(run);
+        conclude(run, false);
+    }
 }
 
 void th_settle_between_steps(th_run *run) {
     th_eval_wind_up(run);
     run->progress.elapsed_ns = th_now(run);
     if (run->eval.may_rank) {
-        th_make_calls(run, &run->hooks.between, 0, &run->endings);
+        th_make_calls(run, run->hooks.due[TH_BETWEEN_STEPS], &run->endings);
     }
     finish_at_limit(run);
     th_agree(run);
@@ -235,14 +276,56 @@ void th_leave_before_first_step(th_run *run) {
     first_boundary(run, true);
 }
 
-bool th_next(th_run *run) {
-    if (run->phase == TH_STEPPING) {
-        end_step(run);
-    } else if (th_restore(run) && run->phase == TH_RESTORED) {
-        first_boundary(run, false);
-    }
+static bool go_on(th_run *run) {
     if (run->phase < TH_ENDED) {
         begin_step(run);
     }
     return run->phase == TH_STEPPING;
+}
+
+__attribute__((noinline)) static bool cross_boundary(th_run *run) {
+    if (run->phase == TH_STEPPING) {
+        if (run->eval.open || run->eval.sampling || run->eval.samples.length > 0) {
+            th_eval_wind_up(run);
+        }
+        if (run->iteration == TH_ADVANCES) {
+            complete_step(run);
+        } else {
+            withdraw_iteration(run);
+        }
+        decide_and_report(run);
+    } else if (th_restore(run) && run->phase == TH_RESTORED) {
+        first_boundary(run, false);
+    }
+    return go_on(run);
+}
+
+/* Whether decide_and_report would find nothing to decide, and begin_step nothing to change. */
+static inline bool is_calm(const th_run *run) {
+    return run->progress.step < run->calm_until_step && !th_has_requests(&run->endings) &&
+           run->progress.elapsed_ns < run->timers.next_ns && !has_score(&run->metrics);
+}
+
+/* Nearly every boundary of a process that is alone is calm, so those take a short way. */
+bool th_next(th_run *run) {
+    if (run->progress.step >= run->calm_until_step) {
+        return cross_boundary(run);
+    }
+    complete_step(run);
+    if (!is_calm(run)) {
+        decide_and_report(run);
+        return go_on(run);
+    }
+    th_agreement *alone = &run->agreement;
+    th_take_counts(alone, &run->progress, alone->unsent_samples, alone->unsent_tokens);
+    report_step(run);
+    if (th_has_requests(&run->endings)) {
+        th_decide_if_alone(run);
+        act_on_agreement(run, false);
+        return go_on(run);
+    }
+    th_clear_values(&run->metrics);
+    th_beat(&run->activity, ++run->progress.step);
+    th_set_activity(&run->activity, TH_IN_STEP);
+    return true;
 }

@@ -5,6 +5,7 @@
 
 #include "core/run.h"
 #include "formats/display.h"
+#include "sinks/queue.h"
 
 enum {
     TABLE_SIZE = 2 * TH_MAX_METRICS,
@@ -23,15 +24,15 @@ bool th_metrics_init(th_run *run, th_error *error) {
     th_metrics *metrics = &run->metrics;
     metrics->stamp = 1;
     metrics->logged = calloc(TH_MAX_METRICS, sizeof(th_value));
+    metrics->logged_names = calloc(TH_MAX_METRICS + 1, sizeof(char *));
     metrics->reported = calloc(TH_MAX_METRICS, sizeof(th_value));
     metrics->reduced = calloc(TH_MAX_METRICS, sizeof(th_slot *));
     metrics->slots = calloc(TH_MAX_METRICS, sizeof(th_slot *));
     metrics->table = calloc(TABLE_SIZE, sizeof(uint16_t));
-    if (metrics->logged && metrics->reported && metrics->reduced && metrics->slots &&
-        metrics->table) {
+    if (metrics->logged && metrics->logged_names && metrics->reported && metrics->reduced &&
+        metrics->slots && metrics->table) {
         metrics->loss = th_slot_for(run, run->settings.options.loss_metric);
         metrics->goal = th_slot_for(run, run->settings.goal.metric);
-        metrics->previous = metrics->loss;
     }
     return (metrics->loss && metrics->goal) || th_set_error(error, "no memory for the metrics");
 }
@@ -47,7 +48,9 @@ void th_metrics_free(th_metrics *metrics) {
     th_buffer_free(&metrics->descriptions);
     th_buffer_free(&metrics->means);
     th_buffer_free(&metrics->summary);
+    th_buffer_free(&metrics->sources);
     free(metrics->logged);
+    free(metrics->logged_names);
     free(metrics->reported);
     free(metrics->reduced);
     free(metrics->slots);
@@ -78,7 +81,9 @@ static const th_metric *describe(th_run *run, th_metric metric) {
     size_t name_bytes = strlen(metric.name) + 1;
     size_t unit_bytes = metric.unit ? strlen(metric.unit) + 1 : 0;
     bool allowed = TH_ITEM_COUNT(void *, *all) < MAX_DESCRIPTIONS;
-    description *copy = allowed ? calloc(1, sizeof *copy + name_bytes + unit_bytes) : NULL;
+    /* In cache lines of its own: the writer thread reads it, and the loop writes all around. */
+    size_t lines = (sizeof(description) + name_bytes + unit_bytes) / TH_CACHE_LINE + 1;
+    description *copy = allowed ? aligned_alloc(TH_CACHE_LINE, lines * TH_CACHE_LINE) : NULL;
     if (!copy || !th_buffer_add(all, &copy, sizeof(void *))) {
         free(copy);
         th_fail(run, "no room to describe the metric \"%s\"; declare each one once", metric.name);
@@ -132,7 +137,8 @@ th_slot *th_slot_for(th_run *run, const char *name) {
     }
     slot->metric = metric;
     slot->name = metric->name;
-    slot->successor = slot;
+    slot->known_as = slot->name;
+    slot->position = SIZE_MAX;
     slot->reported_step = TH_UNSET;
     slot->chosen = th_matches(run->settings.options.log_metrics, name);
     metrics->slots[metrics->count++] = slot;
@@ -188,6 +194,9 @@ const th_metric *th_declare(th_run *run, const th_metric *given) {
         run->metrics.reduced[run->metrics.reduced_count++] = slot;
     }
     slot->metric = metric ? metric : old;
+    if (slot->position < run->metrics.known_count) {
+        run->metrics.logged[slot->position].metric = slot->metric;
+    }
     return metric;
 }
 
@@ -200,6 +209,10 @@ void th_derive(th_run *run, const th_metric *source, const th_metric *derived,
     if (slot->derived_count == TH_MAX_DERIVED) {
         th_fail(run, "more than %d metrics are derived from \"%s\"", TH_MAX_DERIVED, slot->name);
         return;
+    }
+    if (slot->derived_count == 0 &&
+        !th_buffer_add(&run->metrics.sources, &slot, sizeof(th_slot *))) {
+        th_fail(run, "no memory to derive from \"%s\"", slot->name);
     }
     slot->derived[slot->derived_count++] =
         (th_derivation){run->metrics.slots[derived->index], function};

@@ -23,10 +23,10 @@ typedef struct th_place {
 typedef struct th_slot {
     const th_metric *metric; /* never changed, only replaced, since the writer thread reads it */
     const char *name;
-    struct th_slot *successor; /* the one that was logged after it last time */
-    th_place logged;
-    double latest;
+    const char *known_as; /* the name, or a constant with the same text */
+    size_t position;      /* among the logged values; SIZE_MAX if it never was */
     th_place reported;
+    double reported_value;
     int64_t reported_step;
     size_t derived_count;
     th_derivation derived[TH_MAX_DERIVED];
@@ -40,14 +40,21 @@ typedef struct th_slot {
 } th_slot;
 
 typedef struct th_metrics {
-    uint64_t stamp;
-    th_slot *previous;
+    /* The latest value of every name that was ever logged, with those of the open step first. A
+     * loop logs its names in the same order every step, so each is nearly always next in line. */
     th_value *logged;
-    size_t logged_count;
-    th_value *reported; /* what the step's record will hold */
+    const char **logged_names; /* the caller's own string, where that is a constant */
+    size_t logged_count;       /* in the open step */
+    size_t known_count;
+
+    /* The step's record is the first `all_count` logged values, then the reported ones. */
+    size_t all_count;
+    uint64_t stamp;
+    th_value *reported;
     size_t reported_count;
     th_slot **reduced;
     size_t reduced_count;
+    th_buffer sources; /* of th_slot *: those that others are derived from */
     th_slot *loss;
     th_slot *goal;
 
@@ -71,26 +78,14 @@ th_slot *th_find_slot(const th_metrics *metrics, const char *name);
 /* Finds a name or adds it. Returns NULL if the run failed over it. */
 th_slot *th_slot_for(th_run *run, const char *name);
 
-static inline void th_put_value(th_value *list, size_t *count, uint64_t stamp, th_place *place,
-                                th_value value) {
-    if (place->stamp != stamp) {
-        *place = (th_place){stamp, (*count)++};
-    }
-    list[place->index] = value;
-}
-
-static inline void th_set_value(th_metrics *metrics, th_slot *slot, double value) {
-    slot->latest = value;
-    th_put_value(metrics->logged, &metrics->logged_count, metrics->stamp, &slot->logged,
-                 (th_value){slot->metric, value});
-}
+void th_set_value(th_metrics *metrics, th_slot *slot, double value);
 
 /* Leaves `value` as it is where there is none. */
 static inline bool th_logged_value(const th_metrics *metrics, const th_slot *slot, double *value) {
-    if (slot->logged.stamp == metrics->stamp) {
-        *value = metrics->logged[slot->logged.index].value;
+    if (slot->position < metrics->logged_count) {
+        *value = metrics->logged[slot->position].value;
     }
-    return slot->logged.stamp == metrics->stamp;
+    return slot->position < metrics->logged_count;
 }
 
 /* The value that was logged, or else the one that was reported. */
@@ -101,6 +96,7 @@ void th_forget_value(th_metrics *metrics, th_slot *slot);
 static inline void th_clear_values(th_metrics *metrics) {
     metrics->stamp++;
     metrics->logged_count = 0;
+    metrics->all_count = 0;
     metrics->reported_count = 0;
 }
 

@@ -66,7 +66,10 @@ static json_t *collect_scores(th_run *run) {
 static json_t *names_written(const th_run *run) {
     json_t *names = json_array();
     for (size_t i = 0; i < run->metrics.count; i++) {
-        const th_slot *slot = run->metrics.slots[i];
+        th_slot *slot = run->metrics.slots[i];
+        if (slot->position < run->metrics.all_count) {
+            slot->reported_step = run->progress.step; /* for an amendment after the loop */
+        }
         if (slot->reported_step == run->progress.step) {
             json_array_append_new(names, json_string(slot->name));
         }

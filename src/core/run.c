@@ -30,6 +30,7 @@ static void after_fork_in_child(void) {
     for (th_run *run = open_runs; run; run = run->next_open) {
         let_go_of_lock(run);
         run->phase = TH_INERT;
+        th_disturb(run);
         run->started = false;
         run->eval.open = false;
         run->records.writer = NULL;
@@ -144,6 +145,7 @@ static bool build(th_run *run, void (*assemble)(th_run *run), th_error *error) {
     run->progress = (th_progress){.size = sizeof(th_progress),
                                   .steps_per_epoch = settings->steps_per_epoch,
                                   .last_step = TH_UNSET};
+    run->batch_size = settings->options.batch_size;
     run->records.outputs.folder = settings->folder.text;
     run->records.outputs.shown_folder = settings->options.dir;
     run->records.outputs.best_metric = settings->goal.metric;

@@ -41,10 +41,12 @@ struct th_run {
     th_progress progress;
     th_phase phase;
     th_iteration iteration;
-    bool started;          /* the restore succeeded */
-    int64_t done_step;     /* the last step that was completed */
-    int64_t origin_ns;     /* the run's clock at th_open */
-    int64_t step_start_ns; /* since th_open, and moved on by each pause */
+    bool started;            /* the restore succeeded */
+    int64_t done_step;       /* the last step that was completed */
+    int64_t origin_ns;       /* the run's clock at th_open */
+    int64_t step_start_ns;   /* since th_open, and moved on by each pause */
+    int64_t calm_until_step; /* boundaries before this one have no plans; see is_calm */
+    int64_t batch_size;
     th_clock clock;
     th_comm comm;
 
@@ -77,7 +79,15 @@ static inline int64_t th_now(const th_run *run) {
 static inline void th_move_to_step(th_run *run, int64_t step) {
     int64_t length = run->progress.steps_per_epoch;
     run->progress.step = step;
-    run->progress.epoch = length > 0 && step > 0 ? (step - 1) / length : 0;
+    int64_t before = run->progress.epoch * length;
+    if (length > 0 && (step <= before || step > before + length)) { /* a division is slow */
+        run->progress.epoch = step > 0 ? (step - 1) / length : 0;
+    }
+}
+
+/* Tells the next boundary that the step did something that needs its attention. */
+static inline void th_disturb(th_run *run) {
+    run->calm_until_step = 0;
 }
 
 /* Leaves the time since `since_ns` out of the step time, adds it to `total_ns`, and returns it. */

@@ -8,6 +8,7 @@ enum {
 
 void th_samples_begin(th_run *run) {
     if (!run->eval.sampling && !run->eval.open) { /* an evaluation is a pause already */
+        th_disturb(run);
         run->eval.sampling = true;
         run->eval.sampling_began_ns = th_now(run);
         th_set_activity(&run->activity, TH_MAKING_SAMPLES);
@@ -45,6 +46,7 @@ void th_sample(th_run *run, const char *input, const char *target, const char *p
         return;
     }
     th_buffer_add_text(&run->eval.samples, run->eval.samples.length > 0 ? "---\n\n" : "");
+    th_disturb(run);
     th_print(run, "sample at step %lld:", (long long)run->progress.step);
     show_part(run, "input:", input);
     show_part(run, "target:", target);

@@ -2,20 +2,63 @@
 #include <stdlib.h>
 
 #include "core/run.h"
+#include "system/memory.h"
+
+static void place(th_metrics *metrics, size_t position, th_value value) {
+    th_slot *slot = metrics->slots[value.metric->index];
+    slot->position = position;
+    metrics->logged[position] = value;
+    metrics->logged_names[position] = slot->known_as;
+}
+
+static void swap(th_metrics *metrics, size_t first, size_t second) {
+    th_value moved = metrics->logged[first];
+    place(metrics, first, metrics->logged[second]);
+    place(metrics, second, moved);
+}
+
+void th_set_value(th_metrics *metrics, th_slot *slot, double value) {
+    if (slot->position == SIZE_MAX) {
+        place(metrics, metrics->known_count++, (th_value){slot->metric, value});
+    }
+    if (slot->position >= metrics->logged_count) {
+        swap(metrics, slot->position, metrics->logged_count++);
+    }
+    metrics->logged[slot->position].value = value;
+}
+
+void th_forget_value(th_metrics *metrics, th_slot *slot) {
+    if (slot->position < metrics->logged_count) {
+        swap(metrics, slot->position, --metrics->logged_count);
+    }
+}
+
+static inline void log_next(th_metrics *metrics, double value) {
+    metrics->logged[metrics->logged_count++].value = value;
+}
+
+__attribute__((noinline)) static void log_by_text(th_run *run, const char *name, double value) {
+    th_metrics *metrics = &run->metrics;
+    const char *expected = metrics->logged_names[metrics->logged_count];
+    if (name && expected && strcmp(expected, name) == 0) {
+        log_next(metrics, value);
+        return;
+    }
+    th_slot *slot = th_slot_for(run, name);
+    if (slot && slot->position == SIZE_MAX && th_is_constant(name)) {
+        slot->known_as = name;
+    }
+    if (slot) {
+        th_set_value(metrics, slot, value);
+    }
+}
 
 void th_log(th_run *run, const char *name, double value) {
-    /* A loop logs its names in the same order every step, so one comparison nearly always does. */
-    th_metrics *metrics = &run->metrics;
-    th_slot *slot = metrics->previous->successor;
-    if (!name || strcmp(slot->name, name) != 0) {
-        slot = th_slot_for(run, name);
-        if (!slot) {
-            return;
-        }
-        metrics->previous->successor = slot;
+    if (name && name == run->metrics.logged_names[run->metrics.logged_count]) {
+        log_next(&run->metrics, value);
+    } else {
+        log_by_text(run, name, value);
     }
-    metrics->previous = slot;
-    th_set_value(metrics, slot, value);
 }
 
 static th_slot *element_of(th_run *run, th_slot *vector, size_t index) {
@@ -56,15 +99,6 @@ void th_log_vector(th_run *run, const char *name, const double *values, size_t c
     }
 }
 
-void th_forget_value(th_metrics *metrics, th_slot *slot) {
-    if (slot->logged.stamp == metrics->stamp) {
-        th_value last = metrics->logged[--metrics->logged_count];
-        metrics->logged[slot->logged.index] = last;
-        metrics->slots[last.metric->index]->logged.index = slot->logged.index;
-        slot->logged.stamp = 0;
-    }
-}
-
 bool th_any_value(const th_metrics *metrics, const th_slot *slot, double *value) {
     if (th_logged_value(metrics, slot, value)) {
         return true;
@@ -85,22 +119,24 @@ size_t th_get_all(const th_run *run, const th_value **values) {
     return run->metrics.logged_count;
 }
 
-static bool latest_value(const th_slot *slot, th_value *value) {
+static bool latest_value(const th_metrics *metrics, const th_slot *slot, th_value *value) {
     if (slot->metric->reduction) {
         *value = (th_value){slot->metric, slot->combined};
         return slot->was_combined;
     }
-    *value = (th_value){slot->metric, slot->latest};
-    return slot->logged.stamp != 0 || slot->reported.stamp != 0;
+    bool logged = slot->position != SIZE_MAX;
+    *value = (th_value){slot->metric,
+                        logged ? metrics->logged[slot->position].value : slot->reported_value};
+    return logged || slot->reported.stamp != 0;
 }
 
 size_t th_get_latest(const th_run *run, const char *list, th_value *values, size_t capacity) {
     const th_metrics *metrics = &run->metrics;
-    size_t count = capacity > 0 && latest_value(metrics->loss, values);
+    size_t count = capacity > 0 && latest_value(metrics, metrics->loss, values);
     for (size_t i = 0; list && i < metrics->count && count < capacity; i++) {
         const th_slot *slot = metrics->slots[i];
         count += slot != metrics->loss && th_matches(list, slot->name) &&
-                 latest_value(slot, &values[count]);
+                 latest_value(metrics, slot, &values[count]);
     }
     return count;
 }
@@ -121,17 +157,43 @@ bool th_wanted(th_run *run, const char *name) {
 static inline void report_one(th_run *run, th_slot *slot, double value) {
     th_metrics *metrics = &run->metrics;
     slot->reported_step = run->progress.step;
-    slot->latest = value;
-    th_put_value(metrics->reported, &metrics->reported_count, metrics->stamp, &slot->reported,
-                 (th_value){slot->metric, value});
+    slot->reported_value = value;
+    if (slot->position < metrics->all_count) {
+        metrics->logged[slot->position].value = value;
+    } else if (slot->reported.stamp == metrics->stamp) {
+        metrics->reported[slot->reported.index].value = value;
+    } else {
+        slot->reported = (th_place){metrics->stamp, metrics->reported_count};
+        metrics->reported[metrics->reported_count++] = (th_value){slot->metric, value};
+    }
+}
+
+static inline void report_derived(th_run *run, const th_slot *source, double value) {
+    for (size_t i = 0; i < source->derived_count; i++) {
+        report_one(run, source->derived[i].slot, source->derived[i].function(value));
+    }
 }
 
 void th_report(th_run *run, const th_value *values, size_t count) {
     for (size_t i = 0; i < count; i++) {
         th_slot *slot = run->metrics.slots[values[i].metric->index];
         report_one(run, slot, values[i].value);
-        for (size_t j = 0; j < slot->derived_count; j++) {
-            report_one(run, slot->derived[j].slot, slot->derived[j].function(values[i].value));
+        report_derived(run, slot, values[i].value);
+    }
+}
+
+void th_report_all(th_run *run) {
+    th_metrics *metrics = &run->metrics;
+    /* The short way needs the values to be final, and none of them to be reported already. */
+    if (metrics->reported_count > 0 || run->activity.doing != TH_REPORTING) {
+        th_report(run, metrics->logged, metrics->logged_count);
+        return;
+    }
+    metrics->all_count = metrics->logged_count;
+    for (size_t i = 0; i < TH_ITEM_COUNT(th_slot *, metrics->sources); i++) {
+        const th_slot *source = TH_ITEMS(th_slot *, metrics->sources)[i];
+        if (source->position < metrics->all_count) {
+            report_derived(run, source, metrics->logged[source->position].value);
         }
     }
 }

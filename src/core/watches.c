@@ -72,6 +72,7 @@ uint64_t th_describe_activity(const th_run *run, char *text, size_t capacity) {
         [TH_MAKING_SAMPLES] = "making samples",
         [TH_RUNNING_HOOKS] = "running hooks",
         [TH_WAITING_FOR_RANKS] = "waiting for the other ranks",
+        [TH_REPORTING] = "reporting the step's values",
         [TH_SAVING] = "saving a checkpoint",
         [TH_OUTSIDE_LOOP] = "outside the loop",
         [TH_CLOSING] = "closing",

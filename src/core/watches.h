@@ -14,6 +14,7 @@ typedef enum th_doing {
     TH_MAKING_SAMPLES,
     TH_RUNNING_HOOKS,
     TH_WAITING_FOR_RANKS,
+    TH_REPORTING,
     TH_SAVING,
     TH_OUTSIDE_LOOP,
     TH_CLOSING

@@ -81,22 +81,19 @@ typedef struct decimal {
     int exponent;
 } decimal;
 
-/* All three are in quarters. */
+/* All three are in quarters. Written without branches, since each would be a coin toss. */
 static uint64_t best_between(uint64_t lower, uint64_t value, uint64_t upper) {
     uint64_t below = value / 4;
     uint64_t ten_below = below / 10 * 10;
-    bool ten_below_fits = lower <= 4 * ten_below;
-    bool ten_above_fits = 4 * (ten_below + 10) <= upper;
-    if (below >= 10 && ten_below_fits != ten_above_fits) {
-        return ten_below_fits ? ten_below : ten_below + 10;
-    }
-    bool below_fits = lower <= 4 * below;
-    bool above_fits = 4 * (below + 1) <= upper;
-    if (below_fits != above_fits) {
-        return below + above_fits;
-    }
-    uint64_t middle = 4 * below + 2;
-    return below + (value > middle || (value == middle && below % 2 == 1));
+    uint64_t ten_below_fits = lower <= 4 * ten_below;
+    uint64_t ten_above_fits = 4 * (ten_below + 10) <= upper;
+    uint64_t takes_ten = (ten_below_fits ^ ten_above_fits) & (below >= 10);
+
+    uint64_t below_fits = lower <= 4 * below;
+    uint64_t above_fits = 4 * (below + 1) <= upper;
+    uint64_t above_is_nearer = value + below % 2 > 4 * below + 2; /* a tie goes to the even one */
+    uint64_t takes_above = above_fits & (above_is_nearer | (below_fits ^ 1));
+    return takes_ten * (ten_below + 10 * ten_above_fits) + (1 - takes_ten) * (below + takes_above);
 }
 
 static decimal shortest_decimal(double positive) {
@@ -122,62 +119,51 @@ static decimal shortest_decimal(double positive) {
     return (decimal){best_between(lower, value, upper), exponent};
 }
 
-/* Splits a number below 10^8 into its eight digits at once, each in a byte of one word. */
-static void write_eight_digits(char *out, uint32_t value) {
-    uint64_t fours = value / 10000 | (uint64_t)(value % 10000) << 32;
+static const uint64_t tens[] = {1,
+                                10,
+                                100,
+                                1000,
+                                10000,
+                                100000,
+                                1000000,
+                                10000000,
+                                100000000,
+                                1000000000,
+                                10000000000,
+                                100000000000,
+                                1000000000000,
+                                10000000000000,
+                                100000000000000,
+                                1000000000000000,
+                                10000000000000000,
+                                100000000000000000,
+                                1000000000000000000,
+                                10000000000000000000U};
+
+#define EIGHT_DIGITS UINT64_C(100000000)
+#define ZEROS UINT64_C(0x3030303030303030)
+
+/* Splits a number below 10^8 into its eight digits at once, a byte each, the first one lowest. */
+static uint64_t split_digits(uint64_t value) {
+    uint64_t fours = value / 10000 | value % 10000 << 32;
     uint64_t hundreds = (fours * 10486 >> 20) & UINT64_C(0x0000007F0000007F);
     uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-    uint64_t tens = (twos * 103 >> 10) & UINT64_C(0x000F000F000F000F);
-    uint64_t text = (tens | (twos - 10 * tens) << 8) | UINT64_C(0x3030303030303030);
+    uint64_t whole_tens = (twos * 103 >> 10) & UINT64_C(0x000F000F000F000F);
+    return whole_tens | (twos - 10 * whole_tens) << 8;
+}
+
+static void write_split(char *out, uint64_t digits) {
+    uint64_t text = digits | ZEROS;
     memcpy(out, &text, sizeof text);
 }
 
-enum {
-    ALL_DIGITS = 24
-};
-
-/* The digits, with zeros in front. The rest of the array lets callers copy a fixed length. */
-typedef struct digit_text {
-    char text[2 * ALL_DIGITS];
-} digit_text;
-
-static void write_all_digits(digit_text *digits, uint64_t value) {
-    const uint64_t eight = 100000000;
-    write_eight_digits(digits->text, (uint32_t)(value / eight / eight));
-    write_eight_digits(digits->text + 8, (uint32_t)(value / eight % eight));
-    write_eight_digits(digits->text + 16, (uint32_t)(value % eight));
-    memset(digits->text + ALL_DIGITS, '0', ALL_DIGITS);
-}
-
 static int digit_count(uint64_t value) {
-    static const uint64_t tens[] = {1,
-                                    10,
-                                    100,
-                                    1000,
-                                    10000,
-                                    100000,
-                                    1000000,
-                                    10000000,
-                                    100000000,
-                                    1000000000,
-                                    10000000000,
-                                    100000000000,
-                                    1000000000000,
-                                    10000000000000,
-                                    100000000000000,
-                                    1000000000000000,
-                                    10000000000000000,
-                                    100000000000000000,
-                                    1000000000000000000,
-                                    10000000000000000000U};
     int guess = (64 - __builtin_clzll(value | 1)) * 1233 >> 12; /* bits times log10(2) */
     return guess + ((value | 1) >= tens[guess]);
 }
 
 char *th_write_digits(char *out, uint64_t value, int digits) {
-    digit_text all;
-    write_all_digits(&all, value);
-    memcpy(out, all.text + ALL_DIGITS - digits, ALL_DIGITS);
+    write_split(out, split_digits(value) >> 8 * (8 - digits));
     return out + digits;
 }
 
@@ -187,13 +173,34 @@ char *th_write_integer(char *out, int64_t value) {
         *out++ = '-';
         size = -size;
     }
-    return th_write_digits(out, size, digit_count(size));
+    int count = digit_count(size);
+    while (count > 8) {
+        int rest = (count - 1) / 8 * 8;
+        out = th_write_digits(out, size / tens[rest], count - rest);
+        size %= tens[rest];
+        count = rest;
+    }
+    return th_write_digits(out, size, count);
 }
 
-static char *write_scientific(char *out, const char *digits, int count, int exponent) {
-    out[0] = digits[0];
+/* Writes a number of exactly 17 digits. Returns how many are left without the zeros at its end. */
+static int write_seventeen(char *out, uint64_t digits) {
+    uint64_t first_nine = digits / EIGHT_DIGITS;
+    uint64_t middle = split_digits(first_nine % EIGHT_DIGITS);
+    uint64_t last = split_digits(digits % EIGHT_DIGITS);
+    out[0] = (char)('0' + first_nine / EIGHT_DIGITS);
+    write_split(out + 1, middle);
+    write_split(out + 9, last);
+    if (last != 0) {
+        return 17 - __builtin_clzll(last) / 8;
+    }
+    return middle != 0 ? 9 - __builtin_clzll(middle) / 8 : 1;
+}
+
+static char *write_scientific(char *out, uint64_t digits, int exponent) {
+    int count = write_seventeen(out + 1, digits);
+    out[0] = out[1];
     out[1] = '.';
-    memcpy(out + 2, digits + 1, 16);
     out += count > 1 ? count + 1 : 1;
     *out++ = 'e';
     *out++ = exponent < 0 ? '-' : '+';
@@ -201,17 +208,22 @@ static char *write_scientific(char *out, const char *digits, int count, int expo
     return th_write_digits(out, (uint64_t)size, size < 100 ? 2 : 3);
 }
 
-/* `point` is how many of the digits stand before the decimal point. Zeros follow the digits. */
-static char *write_plain(char *out, const char *digits, int count, int point) {
+/* `point` is how many of the digits stand before the decimal point. */
+static char *write_plain(char *out, uint64_t digits, int point) {
     if (point <= 0) {
-        memset(out, '0', 8);
+        write_split(out, 0);
         out[1] = '.';
-        memcpy(out + 2 - point, digits, ALL_DIGITS);
-        return out + 2 - point + count;
+        out += 2 - point;
+        return out + write_seventeen(out, digits);
     }
-    memcpy(out, digits, 16);
-    out[point] = '.';
-    memcpy(out + point + 1, digits + point, 16);
+    int count = write_seventeen(out + 1, digits);
+    out[0] = '0';
+    char moved = '.';
+    for (int i = point; i >= 0; i--) {
+        char next = out[i];
+        out[i] = moved;
+        moved = next;
+    }
     return out + (count > point ? count + 1 : point + 2);
 }
 
@@ -232,18 +244,13 @@ char *th_write_double(char *out, double value) {
     }
     pthread_once(&powers_made, make_powers);
     decimal number = shortest_decimal(value);
-    digit_text all;
-    write_all_digits(&all, number.digits);
     int count = digit_count(number.digits);
-    const char *digits = all.text + ALL_DIGITS - count;
     int point = count + number.exponent;
-    while (digits[count - 1] == '0') {
-        count--;
-    }
+    uint64_t digits = number.digits * tens[17 - count];
     if (point < -3 || point > 16) {
-        return write_scientific(out, digits, count, point - 1);
+        return write_scientific(out, digits, point - 1);
     }
-    return write_plain(out, digits, count, point);
+    return write_plain(out, digits, point);
 }
 
 char *th_write_json_number(char *out, double value) {

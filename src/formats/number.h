@@ -16,7 +16,7 @@ char *th_write_json_number(char *out, double value);
 
 char *th_write_integer(char *out, int64_t value);
 
-/* The last `digits` digits of `value`, with zeros in front. */
+/* A value that fits in `digits` digits, from 1 to 8, with zeros in front. */
 char *th_write_digits(char *out, uint64_t value, int digits);
 
 #endif

@@ -84,21 +84,28 @@ static void report(th_run *run, epoch_means *self) {
     th_report_epoch(run, self->kept.epoch, self->means, count);
 }
 
+/* Returns NULL for a metric that is left out. */
+static sum *find_sum(th_run *run, epoch_means *self, const th_metric *metric) {
+    uint16_t *place = &self->places[metric->index];
+    if (*place == 0 && th_matches(th_get_options(run)->log_metrics, metric->name)) {
+        add_metric(run, self, metric);
+    } else if (*place == 0) {
+        *place = LEFT_OUT;
+    }
+    return *place == LEFT_OUT ? NULL : &self->kept.items[*place - 1];
+}
+
 static void add_values(th_run *run, epoch_means *self) {
     const th_value *values = NULL;
     size_t count = th_get_all(run, &values);
     double weight = self->progress->step_samples >= 0 ? (double)self->progress->step_samples : 1;
     for (size_t i = 0; i < count && weight > 0; i++) {
-        const th_metric *metric = values[i].metric;
-        uint16_t *place = &self->places[metric->index];
-        if (*place == 0 && th_matches(th_get_options(run)->log_metrics, metric->name)) {
-            add_metric(run, self, metric);
-        } else if (*place == 0) {
-            *place = LEFT_OUT;
-        }
-        if (*place != LEFT_OUT) {
-            self->kept.items[*place - 1].total += weight * values[i].value;
-            self->kept.items[*place - 1].weight += weight;
+        /* Values nearly always come in the order in which they first did. */
+        sum *item = self->metrics[i] == values[i].metric ? &self->kept.items[i]
+                                                         : find_sum(run, self, values[i].metric);
+        if (item) {
+            item->total += weight * values[i].value;
+            item->weight += weight;
         }
     }
 }

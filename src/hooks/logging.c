@@ -12,9 +12,7 @@ typedef enum choice {
 static void write_all(th_run *run, void *user) {
     (void)user;
     if (th_due(run, TH_LOG)) {
-        const th_value *values = NULL;
-        size_t count = th_get_all(run, &values);
-        th_report(run, values, count);
+        th_report_all(run);
     }
 }
 

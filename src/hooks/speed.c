@@ -20,7 +20,7 @@ static void report_window(th_run *run, speed *self) {
     const th_totals *timed_from = self->logged.steps > start->steps ? &self->logged : start;
     const th_totals *counted_from =
         self->logged.counted_ns > start->counted_ns ? &self->logged : start;
-    th_rates rates = th_rates_between(run, counted_from, &now);
+    th_rates rates = th_rates_between(&self->times, counted_from, &now);
     double window_ns = (double)(now.busy_ns - timed_from->busy_ns);
     th_value values[4] = {
         {self->step_ms, window_ns / (1e6 * (double)(now.steps - timed_from->steps))}};

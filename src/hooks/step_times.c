@@ -7,6 +7,9 @@ void th_step_times_init(th_step_times *times, const th_run *run) {
     times->progress = th_get_progress(run);
     times->warmup_steps = th_get_options(run)->warmup_steps;
     times->counting = times->warmup_steps == 0;
+    const th_options *options = th_get_options(run);
+    times->mfu_a_sample = options->flops_per_sample / fabs(options->peak_flops) / th_ranks(run);
+    times->mfu_a_token = options->flops_per_token / fabs(options->peak_flops) / th_ranks(run);
 }
 
 static size_t bucket_of(int64_t nanoseconds) {
@@ -44,23 +47,6 @@ bool th_step_times_add(th_step_times *times) {
     bucket->count++;
     bucket->total_ns += progress->step_ns;
     return true;
-}
-
-th_rates th_rates_between(const th_run *run, const th_totals *from, const th_totals *to) {
-    const th_options *options = th_get_options(run);
-    th_rates rates = {TH_UNSET, TH_UNSET, TH_UNSET};
-    if (to->counted_ns <= from->counted_ns) {
-        return rates;
-    }
-    double nanoseconds = (double)(to->counted_ns - from->counted_ns);
-    rates.samples = to->samples > 0 ? (to->samples - from->samples) * 1e9 / nanoseconds : TH_UNSET;
-    rates.tokens = to->tokens > 0 ? (to->tokens - from->tokens) * 1e9 / nanoseconds : TH_UNSET;
-    if (options->flops_per_sample > 0 && rates.samples >= 0) {
-        rates.mfu = rates.samples * options->flops_per_sample / options->peak_flops / th_ranks(run);
-    } else if (options->flops_per_token > 0 && rates.tokens >= 0) {
-        rates.mfu = rates.tokens * options->flops_per_token / options->peak_flops / th_ranks(run);
-    }
-    return rates;
 }
 
 /* The least time that this share of the steps did not exceed. */
@@ -147,7 +133,7 @@ void th_step_times_report(const th_step_times *times, th_run *run, const char *p
     if (count <= 0) {
         return;
     }
-    th_rates rates = th_rates_between(run, &times->start, &end);
+    th_rates rates = th_rates_between(times, &times->start, &end);
     put_rate(out, heading, "samples", rates.samples);
     put_rate(out, heading, "tokens", rates.tokens);
     if (rates.mfu >= 0) {

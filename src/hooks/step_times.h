@@ -32,6 +32,8 @@ typedef struct th_step_times {
     int64_t warmup_steps;
     th_totals start; /* where timing began, and where counting did */
     bool counting;
+    double mfu_a_sample; /* at one a second; positive where the options give it */
+    double mfu_a_token;
 
     /* Squares are summed around the first time, which keeps the variance accurate. */
     int64_t first_ns;
@@ -52,7 +54,20 @@ typedef struct th_rates {
     double mfu; /* a fraction of the peak */
 } th_rates;
 
-th_rates th_rates_between(const th_run *run, const th_totals *from, const th_totals *to);
+static inline th_rates th_rates_between(const th_step_times *times, const th_totals *from,
+                                        const th_totals *to) {
+    th_rates rates = {TH_UNSET, TH_UNSET, TH_UNSET};
+    double nanoseconds = (double)(to->counted_ns - from->counted_ns);
+    if (nanoseconds > 0 && to->samples > 0) {
+        rates.samples = (to->samples - from->samples) * 1e9 / nanoseconds;
+        rates.mfu = times->mfu_a_sample > 0 ? rates.samples * times->mfu_a_sample : rates.mfu;
+    }
+    if (nanoseconds > 0 && to->tokens > 0) {
+        rates.tokens = (to->tokens - from->tokens) * 1e9 / nanoseconds;
+        rates.mfu = times->mfu_a_token > 0 ? rates.tokens * times->mfu_a_token : rates.mfu;
+    }
+    return rates;
+}
 
 /* Puts the figures in the launch's summary as PREFIX/..., and under `heading` on the console
  * unless that is NULL. With no step past

@@ -3,8 +3,9 @@
 
 #define POLL_NS TH_NS_A_SECOND
 #define LEAST_WAIT_NS (30 * TH_NS_A_SECOND)
-#define FIRST_STEPS_WAIT_NS (600 * TH_NS_A_SECOND) /* nothing is usual yet, and they may compile   \
-                                                    */
+#define FIRST_STEPS_WAIT_NS                                                                        \
+    (600 * TH_NS_A_SECOND) /* nothing is usual yet, and they may compile                           \
+                            */
 
 enum {
     TIMES_THE_USUAL = 10,

@@ -25,6 +25,16 @@ typedef struct th_queue {
  * 0 means that the next entry is at the start of the ring. */
 typedef uint32_t th_entry_size;
 
+static inline void th_prefetch_to_write(const char *address) {
+#ifdef __x86_64__
+    /* The builtin only fetches the line to read, unless the whole build targets a newer processor.
+     */
+    __asm__("prefetchw %0" : : "m"(*address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Returns space for an entry, or NULL if it would pass the limit. */
 static inline void *th_queue_claim(th_queue *queue, size_t bytes) {
     size_t offset = queue->put % TH_QUEUE_BYTES;
@@ -38,8 +48,9 @@ static inline void *th_queue_claim(th_queue *queue, size_t bytes) {
     }
     queue->put += skipped + bytes;
     /* The consumer read these lines a lap ago. Asking for them now hides the wait from a step. */
-    __builtin_prefetch(queue->ring + (offset + bytes + 256) % TH_QUEUE_BYTES, 1);
-    __builtin_prefetch(queue->ring + (offset + bytes + 320) % TH_QUEUE_BYTES, 1);
+    for (size_t ahead = 0; ahead < 3; ahead++) {
+        th_prefetch_to_write(queue->ring + (offset + 1024 + 64 * ahead) % TH_QUEUE_BYTES);
+    }
     return queue->ring + offset;
 }
 

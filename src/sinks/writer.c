@@ -249,16 +249,18 @@ static entry *claim_slowly(th_writer *writer, size_t bytes, size_t heap_bytes) {
     }
 }
 
-void th_writer_post_step(th_writer *writer, int64_t step, int64_t epoch, int64_t elapsed_ns,
-                         const th_value *values, size_t count) {
+th_value *th_writer_begin_step(th_writer *writer, const th_progress *progress, size_t count) {
     size_t bytes = sizeof(entry) + count * sizeof(th_value);
     entry *space = th_queue_claim(&writer->queue, bytes);
     if (!space && !(space = claim_slowly(writer, bytes, 0))) {
-        return;
+        return NULL;
     }
-    *space = (entry){
-        (th_entry_size)bytes, (uint16_t)count, TH_RECORD_STEP, false, step, epoch, elapsed_ns};
-    memcpy(space + 1, values, count * sizeof(th_value));
+    *space = (entry){(th_entry_size)bytes, (uint16_t)count, TH_RECORD_STEP,      false,
+                     progress->step,       progress->epoch, progress->elapsed_ns};
+    return (th_value *)(space + 1);
+}
+
+void th_writer_end_step(th_writer *writer) {
     th_queue_publish(&writer->queue);
 }
 

@@ -2,6 +2,8 @@
 #ifndef TH_SINKS_WRITER_H
 #define TH_SINKS_WRITER_H
 
+#include <trainhooks/hooks.h>
+
 #include "sinks/outputs.h"
 
 typedef struct th_writer th_writer;
@@ -23,9 +25,10 @@ th_writer *th_writer_start(const th_writer_setup *setup, th_error *error);
  * record is dropped and counted. `time_ns` is filled in later. */
 void th_writer_post(th_writer *writer, const th_record *record);
 
-/* The same for a TH_RECORD_STEP, with less to do. */
-void th_writer_post_step(th_writer *writer, int64_t step, int64_t epoch, int64_t elapsed_ns,
-                         const th_value *values, size_t count);
+/* The same for a TH_RECORD_STEP, without the extra copy. Fill in the values, then end the step;
+ * NULL means that it is dropped. */
+th_value *th_writer_begin_step(th_writer *writer, const th_progress *progress, size_t count);
+void th_writer_end_step(th_writer *writer);
 
 /* Asks for the logs' lengths once all that was posted so far is in them. Returns a ticket. */
 uint64_t th_writer_request_marks(th_writer *writer);

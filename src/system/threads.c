@@ -1,6 +1,5 @@
 #include "system/threads.h"
 
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 
@@ -37,13 +36,12 @@ static void *take_work(void *argument) {
     return NULL;
 }
 
-void th_share_work(void (*work)(void *argument, size_t index), void *argument, size_t count,
-                   size_t threads) {
+void th_share_work(void (*work)(void *argument, size_t index), void *argument, size_t count) {
     shared_work shared = {.work = work, .argument = argument, .count = count};
     pthread_t helpers[MAX_HELPERS];
     size_t started = 0;
     th_error ignored; /* fewer helpers only make it slower */
-    while (started + 1 < threads && started + 1 < count && started < MAX_HELPERS &&
+    while (started + 1 < count && started < MAX_HELPERS &&
            th_start_thread(&helpers[started], take_work, &shared, &ignored)) {
         started++;
     }
@@ -51,11 +49,6 @@ void th_share_work(void (*work)(void *argument, size_t index), void *argument, s
     for (size_t i = 0; i < started; i++) {
         pthread_join(helpers[i], NULL);
     }
-}
-
-size_t th_processor_count(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
 }
 
 void th_monitor_init(th_monitor *monitor) {

@@ -10,13 +10,9 @@
 /* Starts a thread with every signal blocked, so that the program's own threads get them. */
 bool th_start_thread(pthread_t *thread, void *(*work)(void *), void *argument, th_error *error);
 
-/* Runs work(argument, 0) to work(argument, count - 1) on up to `threads` threads, this one among
- * them, and returns when all are done. */
-void th_share_work(void (*work)(void *argument, size_t index), void *argument, size_t count,
-                   size_t threads);
-
-/* How many processors this thread may run on. */
-size_t th_processor_count(void);
+/* Runs work(argument, 0) to work(argument, count - 1), side by side where threads can be had, and
+ * returns when all are done. */
+void th_share_work(void (*work)(void *argument, size_t index), void *argument, size_t count);
 
 /* A mutex, and a condition on the monotonic clock that stands for "something has changed". */
 typedef struct th_monitor {
