@@ -19,14 +19,9 @@ typedef struct search {
     bool keeps_steps; /* some lie before the offset */
 } search;
 
-static search from_the_top(const th_manifest *checkpoint) {
-    return (search){.last_step = checkpoint->step, .epochs_done = checkpoint->epochs_done};
-}
-
-static search from_mark(const th_manifest *checkpoint, const th_log_mark *mark,
-                        const char *folder) {
-    if (!mark || !th_log_mark_holds(folder, mark)) {
-        return from_the_top(checkpoint);
+static search start_search(const th_manifest *checkpoint, const th_log_mark *mark) {
+    if (!mark) {
+        return (search){.last_step = checkpoint->step, .epochs_done = checkpoint->epochs_done};
     }
     return (search){.offset = mark->bytes, .last_step = -1, .keeps_steps = true};
 }
@@ -110,43 +105,48 @@ static bool roll_back_file(const char *folder, const char *name, searcher find, 
                              : th_set_aside(aside, folder, name, error);
 }
 
-static const th_log_mark *find_mark(const th_manifest *checkpoint, bool of_events) {
-    for (size_t i = 0; i < checkpoint->logs.count; i++) {
+static const th_log_mark *trusted_mark(const th_manifest *checkpoint, const char *folder,
+                                       bool (*is_wanted)(const char *name)) {
+    for (size_t i = 0; checkpoint && i < checkpoint->logs.count; i++) {
         const th_log_mark *mark = &checkpoint->logs.items[i];
-        if (of_events ? th_is_own_event_file(mark->name)
-                      : strcmp(mark->name, TH_DLLOGGER_FILE) == 0) {
+        if (is_wanted(mark->name) && th_log_mark_holds(folder, mark)) {
             return mark;
         }
     }
     return NULL;
 }
 
-static bool roll_back_event_file(const th_manifest *checkpoint, const char *name, th_aside *aside,
-                                 th_error *error) {
+static bool is_json_log(const char *name) {
+    return strcmp(name, TH_DLLOGGER_FILE) == 0;
+}
+
+/* Takes back one kind of log, whose files sort in the order they were written. */
+static bool roll_back_kind(const th_manifest *checkpoint, const th_names *names,
+                           bool (*is_of_kind)(const char *name), searcher find, th_aside *aside,
+                           th_error *error) {
     const char *folder = aside->run_folder;
-    if (!checkpoint) {
-        return roll_back_file(folder, name, NULL, (search){0}, aside, error);
+    const th_log_mark *mark = trusted_mark(checkpoint, folder, is_of_kind);
+    bool ok = true;
+    for (size_t i = 0; ok && i < names->count; i++) {
+        const char *name = th_name_at(names, i);
+        int order = mark ? strcmp(name, mark->name) : 0;
+        /* The launch that wrote the mark has taken the earlier files back already. */
+        if (is_of_kind(name) && order >= 0) {
+            search state = checkpoint && order == 0 ? start_search(checkpoint, mark)
+                                                    : (search){.last_step = -1};
+            ok = roll_back_file(folder, name, checkpoint ? find : NULL, state, aside, error);
+        }
     }
-    const th_log_mark *mark = find_mark(checkpoint, true);
-    int order = mark ? strcmp(name, mark->name) : 0;
-    if (order < 0) {
-        return true; /* the launch that wrote the mark took it back already */
-    }
-    search state = order > 0 ? (search){.last_step = -1} : from_mark(checkpoint, mark, folder);
-    return roll_back_file(folder, name, search_events, state, aside, error);
+    return ok;
 }
 
 bool th_roll_back_logs(const th_manifest *checkpoint, th_aside *aside, th_error *error) {
-    const char *folder = aside->run_folder;
     th_names names;
-    bool ok = th_list_folder(folder, &names) || th_file_error(error, "list", folder);
-    for (size_t i = 0; ok && i < names.count; i++) {
-        const char *name = th_name_at(&names, i);
-        ok = !th_is_own_event_file(name) || roll_back_event_file(checkpoint, name, aside, error);
-    }
+    bool ok =
+        (th_list_folder(aside->run_folder, &names) ||
+         th_file_error(error, "list", aside->run_folder)) &&
+        roll_back_kind(checkpoint, &names, th_is_own_event_file, search_events, aside, error) &&
+        roll_back_kind(checkpoint, &names, is_json_log, search_lines, aside, error);
     th_names_free(&names);
-    search state =
-        checkpoint ? from_mark(checkpoint, find_mark(checkpoint, false), folder) : (search){0};
-    return ok && roll_back_file(folder, TH_DLLOGGER_FILE, checkpoint ? search_lines : NULL, state,
-                                aside, error);
+    return ok;
 }
