@@ -92,6 +92,41 @@ static void measure_idle(void) {
     print_comparison(&idle);
 }
 
+static void measure_span(void) {
+    const long spans = 2000000;
+    comparison span = {.name = "span / clock_gettime", .unit = "ns", .target = 3};
+    const char *folder = scratch_folder();
+    th_run *run = open_run(folder, NULL);
+    for (int round = 0; round < ROUNDS; round++) {
+        double start = thread_seconds();
+        for (long i = 0; i < spans; i++) {
+            th_span_begin(run, names[i % 4]);
+            th_span_end(run);
+        }
+        double ours = (thread_seconds() - start) * 1e9 / (double)spans;
+        add_round(&span, ours, clock_read_ns(spans));
+    }
+    close_run(run, folder);
+    print_comparison(&span);
+}
+
+/* All that the library's threads do while one long step runs: the gauges, and their own polling. */
+static void measure_background(void) {
+    comparison background = {
+        .name = "all background threads / one core", .unit = "s", .target = 0.002};
+    const char *folder = scratch_folder();
+    th_run *run = open_run(folder, NULL);
+    sleep(1);
+    for (int round = 0; round < 3; round++) {
+        double wall_start = wall_seconds();
+        double start = process_seconds();
+        sleep(10);
+        add_round(&background, process_seconds() - start, wall_seconds() - wall_start);
+    }
+    close_run(run, folder);
+    print_comparison(&background);
+}
+
 typedef struct cost {
     double thread_ns;
     double wall_ns;
@@ -229,5 +264,7 @@ int main(void) {
     measure_bursts();
     measure_saturation();
     measure_paced();
+    measure_span();
+    measure_background();
     return exit_code();
 }

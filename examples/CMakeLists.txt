@@ -7,6 +7,18 @@ endfunction()
 trainhooks_example(minimal minimal.c)
 trainhooks_example(custom_hook custom_hook.c)
 
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER AND NOT TRAINHOOKS_SANITIZE)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75 80 90)
+  endif()
+  enable_language(CUDA)
+  add_executable(cuda_train cuda/train.cu)
+  target_compile_options(cuda_train PRIVATE -std=c++20) # older CMakes don't know that nvcc has it
+  target_link_libraries(cuda_train PRIVATE trainhooks::trainhooks)
+endif()
+
 find_package(ZLIB)
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)

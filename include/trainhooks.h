@@ -12,11 +12,13 @@
 #include "trainhooks/base.h"
 #include "trainhooks/data.h"
 #include "trainhooks/eval.h"
+#include "trainhooks/gauges.h"
 #include "trainhooks/hooks.h"
 #include "trainhooks/metrics.h"
 #include "trainhooks/options.h"
 #include "trainhooks/ranks.h"
 #include "trainhooks/sinks.h"
+#include "trainhooks/spans.h"
 #include "trainhooks/state.h"
 
 TH_BEGIN_DECLARATIONS

@@ -36,6 +36,13 @@ trainhooks_objects(trainhooks_core_objects open core/* sinks/* checkpoint/* gaug
 target_include_directories(trainhooks_core_objects PRIVATE .)
 target_link_libraries(trainhooks_core_objects PRIVATE ${dependencies})
 
+if(TRAINHOOKS_NVTX)
+  find_path(TRAINHOOKS_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ENV CUDA_PATH /usr/local/cuda
+            PATH_SUFFIXES include REQUIRED)
+  target_include_directories(trainhooks_core_objects SYSTEM PRIVATE ${TRAINHOOKS_NVTX_INCLUDE})
+  target_compile_definitions(trainhooks_core_objects PRIVATE TH_WITH_NVTX)
+endif()
+
 trainhooks_libraries(trainhooks trainhooks $<TARGET_OBJECTS:trainhooks_core_objects>
                      $<TARGET_OBJECTS:trainhooks_hook_objects>)
 target_link_libraries(trainhooks_trainhooks PRIVATE ${dependencies})

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "core/run.h"
+#include "gauges/gauges.h"
 #include "hooks/standard.h"
 #include "system/terminal.h"
 
@@ -33,10 +34,30 @@ static void add_outputs(th_run *run) {
     if (th_rank(run) == 0 && !options->read_only) {
         add_sink(run, th_dllogger_sink, th_add_sink);
         add_sink(run, th_tensorboard_sink, th_add_sink);
+        add_sink(run, th_trace_sink, th_add_sink);
+        if (options->gpu_own_folder) {
+            add_sink(run, th_gpu_folder_sink, th_add_sink);
+        }
         add_sink(run, th_status_sink, th_add_last_sink);
     }
     if (th_rank(run) == 0 && !options->quiet) {
         add_sink(run, live ? live_console : plain_console, th_add_last_sink);
+    }
+}
+
+static void add_gauges(th_run *run) {
+    th_gauge gauge;
+    th_error error;
+    int gpus = 0;
+    bool ok = th_gpu_gauge(run, &gauge, &gpus, &error);
+    if (ok) {
+        th_set_gpu_count(run, gpus);
+        th_add_gauge(run, &gauge);
+    }
+    if (ok && th_host_gauge(th_get_options(run), &gauge, &error)) {
+        th_add_gauge(run, &gauge);
+    } else {
+        th_fail(run, "%s", error.message);
     }
 }
 
@@ -55,6 +76,8 @@ static void assemble(th_run *run) {
     th_add_epoch_means(run);
     th_add_speed(run);
     th_add_benchmark(run);
+    th_add_account(run);
+    add_gauges(run);
     add_outputs(run);
 }
 

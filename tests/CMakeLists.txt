@@ -14,7 +14,8 @@ foreach(source ${sources})
   trainhooks_compile(${name})
   target_link_libraries(${name} PRIVATE harness)
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300
+                       ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/new_driver)
 endforeach()
 
 # The programs that the system tests drive. Their disk calls go through programs/faults.c.
@@ -39,3 +40,26 @@ foreach(name trainer dtypes)
   test_program(${name}_mpich programs/${name}.c programs/ranks_mpi.c ../src/mpi/comm.c)
   target_link_libraries(${name}_mpich PRIVATE PkgConfig::MPICH)
 endforeach()
+
+# Stand-ins for NVIDIA's libraries, each in a folder for LD_LIBRARY_PATH.
+find_path(NVML_INCLUDE nvml.h PATH_SUFFIXES include REQUIRED)
+find_path(TRAINHOOKS_NVTX_INCLUDE nvtx3/nvToolsExt.h PATH_SUFFIXES include REQUIRED)
+function(standin folder file source)
+  add_library(${folder} SHARED standins/${source}.c)
+  trainhooks_compile(${folder})
+  set_target_properties(${folder} PROPERTIES OUTPUT_NAME ${file} SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder})
+  target_include_directories(${folder} PRIVATE ../include ../src)
+  target_include_directories(${folder} SYSTEM PRIVATE ${NVML_INCLUDE} ${TRAINHOOKS_NVTX_INCLUDE})
+endfunction()
+standin(new_driver nvidia-ml nvml)
+standin(old_driver nvidia-ml nvml)
+target_compile_definitions(old_driver PRIVATE OLD_DRIVER)
+standin(started_cuda cuda cuda)
+standin(profiler profiler profiler)
+
+find_package(ZLIB REQUIRED)
+add_executable(fashion_mnist_with_slow_data programs/slow_data.c ../examples/fashion_mnist/train.c
+               ../examples/fashion_mnist/images.c ../examples/fashion_mnist/alone.c)
+trainhooks_compile(fashion_mnist_with_slow_data)
+target_link_libraries(fashion_mnist_with_slow_data PRIVATE mlp ZLIB::ZLIB trainhooks::trainhooks m)
+target_link_options(fashion_mnist_with_slow_data PRIVATE LINKER:--wrap=th_batch)

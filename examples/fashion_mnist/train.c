@@ -34,19 +34,29 @@ static double learning_rate(const th_run *run) {
 static void train_step(th_run *run, job *self) {
     mlp *model = &self->model;
     th_work_begin(run);
+    th_span_begin(run, "data");
     size_t rows = th_batch(run, self->indices);
     for (size_t row = 0; row < rows; row++) {
         load_row(model, row, &self->training, self->indices[row]);
     }
+    th_span_end(run);
+    th_span_begin(run, "forward");
     float totals[2] = {(float)mlp_forward(model, rows).cross_entropy, (float)rows};
+    th_span_end(run);
+    th_span_begin(run, "backward");
     mlp_backward(model, rows);
+    th_span_end(run);
     th_work_end(run);
 
+    th_span_begin(run, "exchange");
     sum_over_ranks(model->gradients, model->count);
     sum_over_ranks(totals, 2);
+    th_span_end(run);
+    th_span_begin(run, "update");
     double rate = learning_rate(run);
     double cross_entropy = totals[0] / totals[1];
     double l2_loss = mlp_update(model, totals[1], L2, rate, th_step(run));
+    th_span_end(run);
 
     th_log(run, "loss", cross_entropy + l2_loss);
     th_log(run, "cross_entropy", cross_entropy);

@@ -6,7 +6,7 @@
 
 TH_BEGIN_DECLARATIONS
 
-/* Monotonic nanoseconds. Called on the loop's thread only. */
+/* Monotonic nanoseconds. Called on the loop's thread, and on those that mark spans. */
 typedef int64_t (*th_clock)(void);
 
 #define TH_FIELD_TEXT const char *

@@ -53,6 +53,7 @@ typedef struct th_topology {
     int local_ranks TH_ZERO;
     int hosts TH_ZERO;
     int tpu_chips TH_ZERO; /* on this host */
+    int gpus TH_ZERO;      /* that this process may use */
     th_strategy strategy TH_ZERO;
 } th_topology;
 

@@ -26,6 +26,8 @@ typedef enum th_record_kind {
     TH_RECORD_TEXT,       /* name; data: Markdown */
     TH_RECORD_HISTOGRAM,  /* name; data: a th_buckets */
     TH_RECORD_IMAGE,      /* name; data: a PNG file */
+    TH_RECORD_TRACE,      /* name: a file's; data: Chrome trace JSON */
+    TH_RECORD_ACCOUNT,    /* data: a th_account */
     TH_RECORD_CHECKPOINT, /* data: a th_checkpoints */
     TH_RECORD_LOOP_END,   /* no more steps will come */
     TH_RECORD_END         /* data: a th_ending */
@@ -60,6 +62,21 @@ typedef struct th_checkpoints {
     char best[48];
     double best_score;
 } th_checkpoints;
+
+typedef enum th_time_part {
+    TH_TIME_USEFUL,
+    TH_TIME_DATA_WAIT,
+    TH_TIME_EVALUATION, /* and samples */
+    TH_TIME_CHECKPOINTS,
+    TH_TIME_STARTUP,
+    TH_TIME_REDONE,
+    TH_TIME_PARTS
+} th_time_part;
+
+/* Rank 0's wall time, over all launches. */
+typedef struct th_account {
+    double seconds[TH_TIME_PARTS];
+} th_account;
 
 typedef struct th_ending {
     th_outcome outcome;

@@ -189,7 +189,7 @@ void th_agree(th_run *run) {
     if (run->progress.elapsed_ns >= run->timers.next_ns && run->comm.rank == 0) {
         timers = th_timers_fire_times(&run->timers, run->progress.elapsed_ns);
     }
-    th_set_activity(&run->activity, TH_WAITING_FOR_RANKS);
+    th_enter(run, TH_WAITING_FOR_RANKS);
     bool met = meet_at_boundary(run, timers);
     while (met && votes_for(agreement, IS_EVALUATING) > 0) {
         th_fail(run,

@@ -88,7 +88,7 @@ int th_close(th_run *run, th_error *error) {
         return run ? TH_FINISHED : TH_FAILED;
     }
     bool together = leave_loop(run);
-    th_set_activity(&run->activity, TH_CLOSING);
+    th_enter(run, TH_CLOSING);
     run->endings.stop_announced = true;
     if (run->started) {
         announce_outcome(run);

@@ -51,7 +51,7 @@ void th_eval_begin(th_run *run) {
     eval->stamp++;
     eval->sums.length = 0;
     eval->began_ns = th_now(run);
-    th_set_activity(&run->activity, TH_EVALUATING);
+    th_enter(run, TH_EVALUATING);
 }
 
 static void add_sum(th_run *run, const sum *part) {
@@ -118,11 +118,11 @@ void th_eval_set(th_run *run, const char *name, double value) {
 }
 
 static void meet(th_run *run, bool has_more_batches) {
-    th_set_activity(&run->activity, TH_WAITING_FOR_RANKS);
+    th_enter(run, TH_WAITING_FOR_RANKS);
     th_eval_meeting meeting = th_meet_in_evaluation(run, has_more_batches);
     run->eval.abandoned = meeting.abandoned;
     run->eval.all_done = meeting.all_done;
-    th_set_activity(&run->activity, TH_EVALUATING);
+    th_enter(run, TH_EVALUATING);
     th_beat(&run->activity, run->progress.step);
 }
 
@@ -228,7 +228,7 @@ void th_eval_end(th_run *run) {
     int64_t took_ns = th_count_pause(run, eval->began_ns, &run->progress.eval_ns);
     eval->kept.longest_ns = took_ns > eval->kept.longest_ns ? took_ns : eval->kept.longest_ns;
     th_timer_restart(run, TH_EVAL, eval->began_ns + took_ns);
-    th_set_activity(&run->activity, run->phase == TH_STEPPING ? TH_IN_STEP : TH_OUTSIDE_LOOP);
+    th_enter(run, run->phase == TH_STEPPING ? TH_IN_STEP : TH_OUTSIDE_LOOP);
 }
 
 void th_eval_wind_up(th_run *run) {

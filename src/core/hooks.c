@@ -3,24 +3,12 @@
 #include "core/run.h"
 
 static bool add_timer(th_run *run, const th_hook *hook, uint64_t *bit, th_error *error) {
-    th_cadence cadence;
-    if (!th_read_cadence(hook->every, &cadence, error)) {
-        return th_set_error(error, "the cadence of hook \"%.100s\" is \"%.100s\": %s", hook->name,
-                            hook->every, error->message);
-    }
-    if (cadence.unit == TH_CADENCE_EPOCHS && run->settings.steps_per_epoch < 0) {
-        return th_set_error(error,
-                            "hook \"%.100s\" counts epochs, whose length is unknown; set "
-                            "dataset_size and batch_size, or steps_per_epoch",
-                            hook->name);
-    }
     char name[64];
-    th_format(name, sizeof name, "hook/%s", hook->name);
-    int timer = th_timers_add(run, name, cadence);
-    if (timer < 0) {
-        return th_set_error(error, "hook \"%.100s\" is one too many with a cadence", hook->name);
+    th_cadence cadence;
+    th_format(name, sizeof name, "hook \"%s\"", hook->name);
+    if (!th_add_cadence(run, name, hook->every, &cadence, bit, error)) {
+        return false;
     }
-    *bit = th_bit(timer);
     if (hook->at_ends && cadence.unit != TH_CADENCE_NEVER) {
         run->timers.at_first |= *bit;
         run->timers.at_last |= *bit;

@@ -92,8 +92,9 @@ HOT void count_step(th_run *run) {
 
 /* Every rank must give the same answer, so this looks at nothing that only one rank knows. */
 static inline bool needs_agreement(th_run *run) {
-    const uint64_t always = th_bit(TH_EVAL) | th_bit(TH_TIMER_SAVE);
-    uint64_t forcing = always | (run->metrics.reduced_count > 0 ? th_bit(TH_LOG) : 0);
+    const uint64_t always = th_bit(TH_EVAL) | th_bit(TH_TRACE) | th_bit(TH_TIMER_SAVE);
+    uint64_t forcing =
+        always | run->gauges.log_bits | (run->metrics.reduced_count > 0 ? th_bit(TH_LOG) : 0);
     return --run->agreement.iterations_left <= 0 || run->comm.ranks == 1 ||
            (run->timers.due & forcing) || run->eval.happened || at_limit(run) ||
            run->iteration == TH_FINDS_NO_INPUT;
@@ -105,10 +106,18 @@ static inline bool take_agreed(th_timers *timers, int timer) {
     return fired;
 }
 
+/* After a failure the ranks may be at different steps, so they share no more than they must. */
+static bool ranks_are_in_step(const th_run *run) {
+    return run->comm.ranks == 1 || !run->endings.decided ||
+           run->endings.ending.outcome != TH_FAILED;
+}
+
 static void conclude(th_run *run, bool periodic) {
     th_post(run, (th_record){.kind = TH_RECORD_LOOP_END});
     th_saving_conclude(run, periodic);
-    th_compare_ranks(run, true);
+    if (ranks_are_in_step(run)) {
+        th_compare_ranks(run, true);
+    }
     th_clear_values(&run->metrics);
     const th_evaluation *eval = &run->eval;
     bool evaluates = (run->timers.at_last & th_bit(TH_EVAL)) || eval->kept.owed;
@@ -116,7 +125,7 @@ static void conclude(th_run *run, bool periodic) {
                                  eval->kept.evaluated_step != run->progress.step;
     run->phase = TH_ENDED;
     th_disturb(run);
-    th_set_activity(&run->activity, TH_OUTSIDE_LOOP);
+    th_enter(run, TH_OUTSIDE_LOOP);
 }
 
 /* What follows an agreement. A save on a time cadence needs no step of its own, so it comes now. */
@@ -142,15 +151,29 @@ static inline bool has_score(const th_metrics *metrics) {
 
 HOT void complete_step(th_run *run) {
     run->progress.elapsed_ns = th_now(run);
-    th_set_activity(&run->activity, TH_RUNNING_HOOKS);
+    th_enter(run, TH_RUNNING_HOOKS);
     count_step(run);
     th_make_calls(run, run->hooks.due[TH_AFTER_STEP], &run->endings);
 }
 
-HOT void report_step(th_run *run) {
-    th_set_activity(&run->activity, TH_REPORTING);
+HOT void call_reporting_hooks(th_run *run) {
+    th_enter(run, TH_REPORTING);
     th_make_calls(run, run->hooks.due[TH_ON_REPORT], NULL);
+}
+
+static void report_step(th_run *run, bool agreed) {
+    call_reporting_hooks(run);
+    if (th_spans_in_use(&run->spans)) {
+        th_spans_report(run);
+    }
+    if (agreed && ranks_are_in_step(run) &&
+        (run->endings.decided || (run->timers.due & run->gauges.log_bits))) {
+        th_report_gauges(run);
+    }
     post_step(run);
+    if (run->trace.on) {
+        th_trace_note(run);
+    }
 }
 
 /* An iteration that is no step leaves nothing behind but its requests. */
@@ -176,11 +199,14 @@ static void decide_and_report(th_run *run) {
     }
     (agrees ? th_agree : th_skip_agreement)(run);
     if (advanced) {
-        report_step(run);
+        report_step(run, agrees);
         th_decide_if_alone(run);
     }
     if (agrees) {
         act_on_agreement(run, advanced && (run->timers.due & th_bit(TH_TIMER_SAVE)));
+    }
+    if (run->trace.on && advanced && ranks_are_in_step(run)) {
+        th_trace_end(run);
     }
 }
 
@@ -206,9 +232,11 @@ static int64_t earlier(int64_t step, int64_t other) {
 static int64_t end_of_calm(const th_run *run) {
     const th_progress *progress = &run->progress;
     uint64_t due = run->timers.due;
+    uint64_t busy =
+        th_bit(TH_TIMER_SAVE) | th_bit(TH_TRACE) | run->gauges.query_bits | run->gauges.log_bits;
     if (run->comm.ranks > 1 || run->deadline.set || run->metrics.reduced_count > 0 ||
         run->saving.stage != TH_SAVE_IDLE || run->saving.retry_ns > 0 ||
-        due != run->timers.every_step || (due & th_bit(TH_TIMER_SAVE)) || at_limit(run) ||
+        due != run->timers.every_step || (due & busy) || at_limit(run) ||
         run->hooks.due[TH_BEFORE_STEP]->function) {
         return 0;
     }
@@ -229,8 +257,15 @@ static void begin_step(th_run *run) {
     run->phase = TH_STEPPING;
     run->calm_until_step = end_of_calm(run);
     th_beat(&run->activity, run->progress.step);
+    if (run->timers.due & run->gauges.query_bits) {
+        th_query_gauges(&run->gauges, run->timers.due);
+    }
+    if (run->timers.due & th_bit(TH_TRACE)) {
+        th_trace_begin(run);
+    }
+    th_enter(run, TH_RUNNING_HOOKS);
     th_make_calls(run, run->hooks.due[TH_BEFORE_STEP], &run->endings);
-    th_set_activity(&run->activity, TH_IN_STEP);
+    th_enter(run, TH_IN_STEP);
     /* Other ranks are in the step by now and may wait for this one, so it would have to go along.
      */
     if (run->comm.ranks == 1 && th_requested(&run->endings, TH_WANTS_FAILURE)) {
@@ -267,6 +302,9 @@ static void first_boundary(th_run *run, bool closing) {
     }
     run->eval.may_rank = false;
     run->step_start_ns = th_now(run);
+    const th_progress *paused = &run->progress;
+    run->ledger.startup_ns =
+        run->step_start_ns - paused->eval_ns - paused->samples_ns - paused->checkpoint_ns;
 }
 
 void th_leave_before_first_step(th_run *run) {
@@ -303,7 +341,8 @@ __attribute__((noinline)) static bool cross_boundary(th_run *run) {
 /* Whether decide_and_report would find nothing to decide, and begin_step nothing to change. */
 static inline bool is_calm(const th_run *run) {
     return run->progress.step < run->calm_until_step && !th_has_requests(&run->endings) &&
-           run->progress.elapsed_ns < run->timers.next_ns && !has_score(&run->metrics);
+           run->progress.elapsed_ns < run->timers.next_ns && !has_score(&run->metrics) &&
+           !th_spans_in_use(&run->spans);
 }
 
 /* Nearly every boundary of a process that is alone is calm, so those take a short way. */
@@ -318,7 +357,8 @@ bool th_next(th_run *run) {
     }
     th_agreement *alone = &run->agreement;
     th_take_counts(alone, &run->progress, alone->unsent_samples, alone->unsent_tokens);
-    report_step(run);
+    call_reporting_hooks(run);
+    post_step(run);
     if (th_has_requests(&run->endings)) {
         th_decide_if_alone(run);
         act_on_agreement(run, false);
@@ -326,6 +366,6 @@ bool th_next(th_run *run) {
     }
     th_clear_values(&run->metrics);
     th_beat(&run->activity, ++run->progress.step);
-    th_set_activity(&run->activity, TH_IN_STEP);
+    th_enter(run, TH_IN_STEP);
     return true;
 }

@@ -101,6 +101,7 @@ void th_make_notes(th_run *run, bool periodic) {
     int64_t epoch_steps = run->progress.steps_per_epoch;
     saving->kept.periodic_saves += periodic;
     saving->kept.last_finite_step = saving->last_finite_step;
+    th_update_account(run);
     th_timers_prepare_save(&run->timers, th_now(run));
     manifest->step = saving->step;
     manifest->epochs_done = epoch_steps > 0 ? saving->step / epoch_steps : 0;

@@ -70,9 +70,9 @@ static void add_parameter(th_run *run, const char *name, th_buffer *value) {
 }
 
 void th_parameter(th_run *run, const char *name, double value) {
-    char digits[TH_NUMBER_ROOM + 2];
+
     th_buffer text = {0};
-    th_buffer_add(&text, digits, (size_t)(th_write_json_number(digits, value) - digits));
+    th_add_json_number(&text, value);
     add_parameter(run, name, &text);
 }
 

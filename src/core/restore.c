@@ -144,7 +144,7 @@ bool th_restore(th_run *run) {
     if (run->phase != TH_OPENED) {
         return run->started && run->phase != TH_INERT && run->endings.ending.outcome != TH_FAILED;
     }
-    th_set_activity(&run->activity, TH_RESTORING);
+    th_enter(run, TH_RESTORING);
     th_hooks_begin(run);
     run->phase = TH_RESTORED;
     th_source source = {0};
@@ -157,6 +157,6 @@ bool th_restore(th_run *run) {
         run->phase = TH_ENDED;
         run->eval.due_outside_step = false;
     }
-    th_set_activity(&run->activity, TH_OUTSIDE_LOOP);
+    th_enter(run, TH_OUTSIDE_LOOP);
     return ok;
 }

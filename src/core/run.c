@@ -30,6 +30,8 @@ static void after_fork_in_child(void) {
     for (th_run *run = open_runs; run; run = run->next_open) {
         let_go_of_lock(run);
         run->phase = TH_INERT;
+        run->forked = true;
+        run->trace.on = false;
         th_disturb(run);
         run->started = false;
         run->eval.open = false;
@@ -148,6 +150,8 @@ static bool build(th_run *run, void (*assemble)(th_run *run), th_error *error) {
     run->batch_size = settings->options.batch_size;
     run->records.outputs.folder = settings->folder.text;
     run->records.outputs.shown_folder = settings->options.dir;
+    run->records.outputs.set_apart =
+        settings->options.gpu_own_folder ? settings->options.gpu_prefix : NULL;
     run->records.outputs.best_metric = settings->goal.metric;
     th_timers_init(run);
     if (!th_metrics_init(run, error)) {
@@ -179,6 +183,8 @@ th_run *th_create_run(const th_options *options, void (*assemble)(th_run *run), 
     run->comm = th_lone_comm;
     run->lock_file = -1;
     th_saving_init(&run->saving);
+    th_spans_init(&run->spans);
+    pthread_mutex_init(&run->trace.mutex, NULL);
     enlist(run);
     if (settle_options(run, options, &problem) && th_find_topology(run, &problem) &&
         th_all_succeeded(run, claim_folder(run, &problem), &problem) &&
@@ -191,19 +197,23 @@ th_run *th_create_run(const th_options *options, void (*assemble)(th_run *run), 
 
 void th_destroy_run(th_run *run, bool writer_is_stuck) {
     bool watches_ended = th_watches_end(&run->watches);
+    bool gauges_ended = th_gauges_end(&run->gauges);
     bool saver_ended = th_saving_free(&run->saving);
     let_go_of_lock(run);
     th_hooks_release(&run->hooks, &run->watches);
     if (run->comm.release) {
         run->comm.release(run->comm.user);
     }
-    if (writer_is_stuck || !watches_ended || !saver_ended) {
+    if (writer_is_stuck || !watches_ended || !gauges_ended || !saver_ended) {
         return; /* it stays in the list, where a leak checker can see that this is meant */
     }
     delist(run);
     th_records_free(&run->records);
     th_state_free(&run->state);
     th_eval_free(&run->eval);
+    th_spans_free(&run->spans);
+    th_buffer_free(&run->trace.events);
+    pthread_mutex_destroy(&run->trace.mutex);
     th_metrics_free(&run->metrics);
     th_settings_free(&run->settings);
     free(run->agreement.words);

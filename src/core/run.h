@@ -4,20 +4,24 @@
 
 #include <trainhooks.h>
 
+#include "core/account.h"
 #include "core/agreement.h"
 #include "core/collectives.h"
 #include "core/deadline.h"
 #include "core/endings.h"
 #include "core/eval.h"
+#include "core/gauges.h"
 #include "core/hooks.h"
 #include "core/metrics.h"
 #include "core/records.h"
 #include "core/saving.h"
 #include "core/settings.h"
+#include "core/spans.h"
 #include "core/state.h"
 #include "core/stragglers.h"
 #include "core/structs.h"
 #include "core/timers.h"
+#include "core/trace.h"
 #include "core/watches.h"
 #include "system/clock.h"
 #include "system/text.h"
@@ -50,7 +54,10 @@ struct th_run {
     th_clock clock;
     th_comm comm;
 
+    bool forked; /* as TH_INERT, for other threads to read */
     th_activity activity;
+    th_spans spans;
+    th_trace trace;
     th_timers timers;
     th_agreement agreement;
     th_metrics metrics;
@@ -63,6 +70,8 @@ struct th_run {
     th_state state;
     th_saving saving;
     th_watches watches;
+    th_gauges gauges;
+    th_ledger ledger;
 
     th_settings settings;
     th_topology topology;
@@ -83,6 +92,13 @@ static inline void th_move_to_step(th_run *run, int64_t step) {
     if (length > 0 && (step <= before || step > before + length)) { /* a division is slow */
         run->progress.epoch = step > 0 ? (step - 1) / length : 0;
     }
+}
+
+static inline void th_enter(th_run *run, th_doing doing) {
+    if (run->trace.on) {
+        th_trace_phase(run, run->activity.doing);
+    }
+    th_set_activity(&run->activity, doing);
 }
 
 /* Tells the next boundary that the step did something that needs its attention. */
@@ -116,6 +132,7 @@ void th_leave_before_first_step(th_run *run);
 
 /* Finds the launcher and the hosts. Collective. */
 bool th_find_topology(th_run *run, th_error *error);
+void th_set_gpu_count(th_run *run, int count);
 void th_describe_topology(const th_run *run, th_buffer *text);
 
 #endif

@@ -11,7 +11,7 @@ void th_samples_begin(th_run *run) {
         th_disturb(run);
         run->eval.sampling = true;
         run->eval.sampling_began_ns = th_now(run);
-        th_set_activity(&run->activity, TH_MAKING_SAMPLES);
+        th_enter(run, TH_MAKING_SAMPLES);
     }
 }
 
@@ -21,7 +21,7 @@ void th_samples_end(th_run *run) {
         int64_t began_ns = run->eval.sampling_began_ns;
         th_timer_restart(run, TH_SAMPLES,
                          began_ns + th_count_pause(run, began_ns, &run->progress.samples_ns));
-        th_set_activity(&run->activity, run->phase == TH_STEPPING ? TH_IN_STEP : TH_OUTSIDE_LOOP);
+        th_enter(run, run->phase == TH_STEPPING ? TH_IN_STEP : TH_OUTSIDE_LOOP);
     }
 }
 

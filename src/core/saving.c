@@ -368,7 +368,7 @@ void th_saving_continue(th_run *run, bool periodic) {
     }
     if (take_wish(run) || periodic) {
         int64_t began_ns = th_now(run);
-        th_set_activity(&run->activity, TH_SAVING);
+        th_enter(run, TH_SAVING);
         wait_until_idle(run);
         start_save(run, periodic);
         int64_t pause_ns = th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
@@ -380,7 +380,7 @@ void th_saving_conclude(th_run *run, bool periodic) {
     th_saving *saving = &run->saving;
     th_outcome outcome = run->endings.ending.outcome;
     int64_t began_ns = th_now(run);
-    th_set_activity(&run->activity, TH_SAVING);
+    th_enter(run, TH_SAVING);
     wait_until_idle(run);
     bool saved = saving->saved_step == run->progress.step;
     bool stale =

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <trainhooks/gauges.h>
 #include <trainhooks/metrics.h>
 
 #include "core/option_table.h"
@@ -79,6 +80,15 @@ th_cadence th_cadence_of(const char *text) {
     return cadence;
 }
 
+/* The text is our own copy. */
+static char *drop_last_slashes(const char *option) {
+    char *text = (char *)option;
+    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/'; length--) {
+        text[length - 1] = '\0';
+    }
+    return text;
+}
+
 /* A benchmark gets a folder of its own, so that it can't disturb the training run in `dir`. */
 static bool place_folder(th_settings *settings, th_error *error) {
     th_options *options = &settings->options;
@@ -86,10 +96,7 @@ static bool place_folder(th_settings *settings, th_error *error) {
         return th_set_error(error, "option dir is missing; name the run folder, like "
                                    ".dir = \"runs/mlp\" or " PREFIX "DIR=runs/mlp");
     }
-    char *dir = (char *)options->dir;
-    for (size_t length = strlen(dir); length > 1 && dir[length - 1] == '/'; length--) {
-        dir[length - 1] = '\0';
-    }
+    char *dir = drop_last_slashes(options->dir);
     if (settings->benchmark) {
         th_buffer own = {0};
         th_buffer_print(&own, "%s/benchmark-%s", dir, options->benchmark);
@@ -182,6 +189,11 @@ static bool check_together(const th_settings *settings, int ranks, th_error *err
                             "option broadcast_root is \"%lld\": it must be a rank from 0 to %d",
                             (long long)options->broadcast_root, ranks - 1);
     }
+    if (options->gpu_window > TH_MAX_WINDOW) {
+        return th_set_error(error,
+                            "option gpu_window is \"%lld\": it must be at most %d, such as 10",
+                            (long long)options->gpu_window, TH_MAX_WINDOW);
+    }
     if (options->keep_best > MAX_KEEP_BEST) {
         return th_set_error(error, "option keep_best is \"%lld\": it must be at most %d, such as 3",
                             (long long)options->keep_best, MAX_KEEP_BEST);
@@ -202,6 +214,7 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
     }
     settings->goal =
         (th_goal){options->best_metric + strlen("min:"), options->best_metric[1] == 'a'};
+    drop_last_slashes(options->gpu_prefix);
     settings->agree_every = th_cadence_of(options->agree_every).amount;
     settings->benchmark = strcmp(options->benchmark, "off") != 0;
     settings->saves = !options->read_only && !settings->benchmark &&
@@ -216,7 +229,7 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
 
 void th_settings_describe_shared(const th_settings *settings, th_buffer *lines) {
     const char *may_differ =
-        "quiet, console_*, snapshot_mib, disk_timeout, stuck_after, peak_flops";
+        "quiet, console_*, snapshot_mib, disk_timeout, stuck_after, peak_flops, gpu_devices";
     for (const th_option *option = th_option_table; option->name; option++) {
         if (th_option_is_textual(option) && !th_matches(may_differ, option->name)) {
             th_buffer_print(lines, "option %s ", option->name);

@@ -4,13 +4,17 @@
 
 #define STRAGGLER_WINDOW_NS (10 * TH_SECOND)
 
-int th_timers_add(th_run *run, const char *name, th_cadence cadence) {
+/* Returns the timer's number, or -1 if there are too many. */
+static int add_timer(th_run *run, const char *name, th_cadence cadence) {
     th_timers *timers = &run->timers;
     if (timers->count == TH_MAX_TIMERS) {
         return -1;
     }
     th_timer *timer = &timers->items[timers->count];
     th_format(timer->key, sizeof timer->key, "timer/%s", name);
+    for (char *letter = timer->key; *letter; letter++) { /* a name that was cut may not be UTF-8 */
+        *letter = (char)((unsigned char)*letter < 0x80 ? *letter : '?');
+    }
     if (cadence.unit == TH_CADENCE_TIME) {
         timer->period_ns = cadence.amount;
     } else if (cadence.unit == TH_CADENCE_EPOCHS) {
@@ -28,9 +32,31 @@ int th_timers_add(th_run *run, const char *name, th_cadence cadence) {
     return timers->count++;
 }
 
+bool th_add_cadence(th_run *run, const char *owner, const char *text, th_cadence *cadence,
+                    uint64_t *bit, th_error *error) {
+    if (!th_read_cadence(text, cadence, error)) {
+        return th_set_error(error, "the cadence of %s is \"%.100s\": %s", owner, text,
+                            error->message);
+    }
+    if (cadence->unit == TH_CADENCE_EPOCHS && run->settings.steps_per_epoch < 0) {
+        return th_set_error(error,
+                            "%s counts epochs, whose length is unknown; set dataset_size and "
+                            "batch_size, or steps_per_epoch",
+                            owner);
+    }
+    int timer = add_timer(run, owner, *cadence);
+    *bit = timer < 0 ? 0 : th_bit(timer);
+    return timer >= 0 || th_set_error(error, "%s has one cadence more than the limit of %d", owner,
+                                      TH_MAX_TIMERS);
+}
+
+void th_timer_cancel(th_timers *timers, uint64_t bit) {
+    timers->items[__builtin_ctzll(bit)].period_ns = 0;
+}
+
 static void add_task(th_run *run, const char *name, const char *every, bool at_last) {
     th_cadence cadence = th_cadence_of(every);
-    int timer = th_timers_add(run, name, cadence);
+    int timer = add_timer(run, name, cadence);
     if (at_last && cadence.unit != TH_CADENCE_NEVER && timer >= 0) {
         run->timers.at_last |= th_bit(timer);
     }
@@ -46,9 +72,9 @@ void th_timers_init(th_run *run) {
     add_task(run, "samples", settings->benchmark ? NULL : options->samples_every, false);
     add_task(run, "trace", options->trace_every, false);
     add_task(run, "checkpoint", periodic ? options->checkpoint_every : NULL, false);
-    th_timers_add(run, "stragglers",
-                  (th_cadence){run->comm.ranks > 1 ? TH_CADENCE_TIME : TH_CADENCE_NEVER,
-                               STRAGGLER_WINDOW_NS});
+    add_timer(run, "stragglers",
+              (th_cadence){run->comm.ranks > 1 ? TH_CADENCE_TIME : TH_CADENCE_NEVER,
+                           STRAGGLER_WINDOW_NS});
 }
 
 static void find_next(th_timers *timers) {

@@ -44,8 +44,13 @@ typedef struct th_timers {
 /* Adds the core's own. */
 void th_timers_init(th_run *run);
 
-/* Returns the timer's number, or -1 if there are too many. An epoch's length must be known. */
-int th_timers_add(th_run *run, const char *name, th_cadence cadence);
+/* Reads a cadence, adds a timer for it, and gives its bit. `owner` is for messages and checkpoints.
+ */
+bool th_add_cadence(th_run *run, const char *owner, const char *text, th_cadence *cadence,
+                    uint64_t *bit, th_error *error);
+
+/* A time cadence will never fire. */
+void th_timer_cancel(th_timers *timers, uint64_t bit);
 
 /* After the restore: sets each timer going, with the wait that it had behind it. */
 void th_timers_start(th_run *run);

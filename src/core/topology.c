@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/run.h"
+#include "gauges/gauges.h"
 #include "system/launcher.h"
 #include "system/lock.h"
 #include "system/terminal.h"
@@ -13,7 +14,8 @@ static void choose_strategy(th_topology *topology) {
                (topology->local_ranks > 0 && topology->local_ranks < topology->ranks)) {
         topology->strategy = TH_MANY_HOSTS;
     } else {
-        topology->strategy = topology->ranks > 1 ? TH_ONE_HOST : TH_ONE_DEVICE;
+        topology->strategy =
+            topology->ranks > 1 || topology->gpus > 1 ? TH_ONE_HOST : TH_ONE_DEVICE;
     }
 }
 
@@ -66,12 +68,21 @@ bool th_find_topology(th_run *run, th_error *error) {
     return true;
 }
 
+void th_set_gpu_count(th_run *run, int count) {
+    run->topology.gpus = count;
+    choose_strategy(&run->topology);
+}
+
 bool th_where(const th_run *run, th_topology *topology, th_error *error) {
     th_topology found = run ? run->topology : TH_TOPOLOGY();
     th_error problem;
     if (!run && !ask_host(&found, &problem)) {
         th_deliver_error(&problem, error);
         return false;
+    }
+    if (!run) {
+        found.gpus = th_count_gpus();
+        choose_strategy(&found);
     }
     found.size =
         topology->size > 0 && topology->size < sizeof found ? topology->size : sizeof found;
@@ -88,6 +99,9 @@ void th_describe_topology(const th_run *run, th_buffer *text) {
     th_buffer_add_text(text, strategies[topology->strategy]);
     if (topology->tpu_chips > 0) {
         th_buffer_print(text, " (%d chips here)", topology->tpu_chips);
+    }
+    if (topology->gpus > 0) {
+        th_buffer_print(text, " (%d GPU%s here)", topology->gpus, topology->gpus > 1 ? "s" : "");
     }
     if (strcmp(topology->launcher, "none") == 0 && topology->ranks == 1) {
         return;

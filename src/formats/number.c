@@ -262,3 +262,8 @@ char *th_write_json_number(char *out, double value) {
     *out++ = '"';
     return out;
 }
+
+void th_add_json_number(th_buffer *text, double value) {
+    char digits[TH_NUMBER_ROOM];
+    th_buffer_add(text, digits, (size_t)(th_write_json_number(digits, value) - digits));
+}

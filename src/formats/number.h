@@ -2,7 +2,7 @@
 #ifndef TH_FORMATS_NUMBER_H
 #define TH_FORMATS_NUMBER_H
 
-#include <trainhooks/base.h>
+#include "system/buffer.h"
 
 /* The space that each writer needs. None of them adds a zero byte; each returns the text's end. */
 #define TH_NUMBER_ROOM 48
@@ -13,6 +13,8 @@ char *th_write_double(char *out, double value);
 
 /* The same, with those three words in quotes. */
 char *th_write_json_number(char *out, double value);
+
+void th_add_json_number(th_buffer *text, double value);
 
 char *th_write_integer(char *out, int64_t value);
 

@@ -34,7 +34,9 @@ static void warn_of_file(th_outputs *outputs, const char *name) {
 void th_log_file_start(th_log_file *log, th_outputs *outputs, const char *name) {
     *log = (th_log_file){.outputs = outputs, .file = -1};
     th_format(log->name, sizeof log->name, "%s", name);
-    outputs->logs[outputs->log_count++] = log;
+    if (!strchr(name, '/')) {
+        outputs->logs[outputs->log_count++] = log;
+    }
     /* Touched now, so that memory is the same after ten steps as after ten million. */
     char *space = th_buffer_reserve(&log->pending, TH_LOG_BUFFER_BYTES + 4096);
     if (space) {
@@ -157,12 +159,8 @@ static bool read_tail_crc(const char *folder, const th_log_mark *mark, uint32_t 
 }
 
 static bool seal(const char *folder, th_log_mark *mark) {
-    th_path path = th_join(folder, mark->name);
-    if (!th_sync_path(path.text)) {
-        return false;
-    }
-    *strrchr(path.text, '/') = '\0';
-    return th_sync_path(path.text) && read_tail_crc(folder, mark, &mark->tail_crc);
+    return th_sync_path(th_join(folder, mark->name).text) && th_sync_path(folder) &&
+           read_tail_crc(folder, mark, &mark->tail_crc);
 }
 
 void th_seal_log_marks(th_outputs *outputs, th_log_marks *marks) {

@@ -19,7 +19,8 @@ typedef struct th_log_file {
     int64_t retry_ns; /* 0 unless the disk is failing */
 } th_log_file;
 
-/* The file is opened at the first flush, to append. Checkpoints mark its length from now on. */
+/* The file is opened at the first flush, to append. Checkpoints mark its length from now on,
+ * unless it is in a subfolder: those are small, and are searched from the top. */
 void th_log_file_start(th_log_file *log, th_outputs *outputs, const char *name);
 
 void th_log_file_flush(th_log_file *log);

@@ -7,15 +7,19 @@
 #include <trainhooks/sinks.h>
 
 #include "formats/manifest.h"
+#include "formats/status.h"
 #include "system/threads.h"
 
-#define TH_STATUS_FILE "status.json"
+#define TH_TRACE_FOLDER "trace"
+#define TH_GPU_FOLDER "gpu"
 
 typedef struct th_outputs {
     const char *folder;       /* absolute */
     const char *shown_folder; /* as the user wrote it */
     const char *best_metric;
-    _Atomic int64_t dropped; /* records that a failing disk cost */
+    const char *set_apart;    /* NULL, or the prefix of the metrics that go to TH_GPU_FOLDER */
+    th_status earlier_status; /* as this launch found it */
+    _Atomic int64_t dropped;  /* records that a failing disk cost */
     atomic_bool warned_of_disk;
     th_pulse *pulse;
     struct th_log_file *logs[TH_MAX_LOGS];
@@ -29,10 +33,14 @@ void th_warn_of_disk(th_outputs *outputs, const th_error *cause);
  * console and the status last, so that they report what the others dropped. */
 bool th_dllogger_sink(th_outputs *outputs, th_sink *sink);
 bool th_tensorboard_sink(th_outputs *outputs, th_sink *sink);
+bool th_gpu_folder_sink(th_outputs *outputs, th_sink *sink);
+bool th_trace_sink(th_outputs *outputs, th_sink *sink);
 bool th_status_sink(th_outputs *outputs, th_sink *sink);
 
 /* With `live`, progress redraws one line. Otherwise it adds dated lines. */
 bool th_console_sink(th_outputs *outputs, bool live, th_sink *sink);
+
+bool th_read_status(const char *folder, th_status *status);
 
 /* Whether the TensorBoard sink would give a file this name. Other event files are the user's. */
 bool th_is_own_event_file(const char *name);

@@ -8,6 +8,7 @@
 #include "formats/dllogger.h"
 #include "formats/events.h"
 #include "sinks/log_file.h"
+#include "system/text.h"
 
 /* One log's search for the first record that must go. Past a mark that is any record of a step.
  * Without a mark to trust, the search starts at the top and goes by the step numbers. */
@@ -121,14 +122,15 @@ static bool is_json_log(const char *name) {
 }
 
 /* Takes back one kind of log, whose files sort in the order they were written. */
-static bool roll_back_kind(const th_manifest *checkpoint, const th_names *names,
+static bool roll_back_kind(const th_manifest *checkpoint, const char *folder,
                            bool (*is_of_kind)(const char *name), searcher find, th_aside *aside,
                            th_error *error) {
-    const char *folder = aside->run_folder;
     const th_log_mark *mark = trusted_mark(checkpoint, folder, is_of_kind);
-    bool ok = true;
-    for (size_t i = 0; ok && i < names->count; i++) {
-        const char *name = th_name_at(names, i);
+    th_names names;
+    bool ok =
+        th_list_folder(folder, &names) || errno == ENOTDIR || th_file_error(error, "list", folder);
+    for (size_t i = 0; ok && i < names.count; i++) {
+        const char *name = th_name_at(&names, i);
         int order = mark ? strcmp(name, mark->name) : 0;
         /* The launch that wrote the mark has taken the earlier files back already. */
         if (is_of_kind(name) && order >= 0) {
@@ -137,16 +139,35 @@ static bool roll_back_kind(const th_manifest *checkpoint, const th_names *names,
             ok = roll_back_file(folder, name, checkpoint ? find : NULL, state, aside, error);
         }
     }
+    th_names_free(&names);
+    return ok;
+}
+
+static bool roll_back_traces(const th_manifest *checkpoint, th_aside *aside, th_error *error) {
+    th_path folder = th_join(aside->run_folder, TH_TRACE_FOLDER);
+    th_names names;
+    bool ok = th_list_folder(folder.text, &names) || errno == ENOTDIR ||
+              th_file_error(error, "list", folder.text);
+    for (size_t i = 0; ok && i < names.count; i++) {
+        const char *name = th_name_at(&names, i);
+        th_file_name stem;
+        int64_t step = 0;
+        th_format(stem.text, sizeof stem.text, "%.*s", (int)strcspn(name, "."), name);
+        if (th_read_step_folder_name(stem.text, &step) &&
+            strcmp(name + strlen(stem.text), ".json") == 0 &&
+            (!checkpoint || step > checkpoint->step)) {
+            ok = th_set_aside(aside, folder.text, name, error);
+        }
+    }
+    th_names_free(&names);
     return ok;
 }
 
 bool th_roll_back_logs(const th_manifest *checkpoint, th_aside *aside, th_error *error) {
-    th_names names;
-    bool ok =
-        (th_list_folder(aside->run_folder, &names) ||
-         th_file_error(error, "list", aside->run_folder)) &&
-        roll_back_kind(checkpoint, &names, th_is_own_event_file, search_events, aside, error) &&
-        roll_back_kind(checkpoint, &names, is_json_log, search_lines, aside, error);
-    th_names_free(&names);
-    return ok;
+    const char *folder = aside->run_folder;
+    return roll_back_kind(checkpoint, folder, th_is_own_event_file, search_events, aside, error) &&
+           roll_back_kind(checkpoint, th_join(folder, TH_GPU_FOLDER).text, th_is_own_event_file,
+                          search_events, aside, error) &&
+           roll_back_kind(checkpoint, folder, is_json_log, search_lines, aside, error) &&
+           roll_back_traces(checkpoint, aside, error);
 }

@@ -16,6 +16,7 @@
 
 typedef struct tensorboard {
     th_outputs *outputs;
+    bool in_gpu_folder;
     th_log_file log;
     th_labels step_labels;
     th_labels epoch_labels;
@@ -47,32 +48,46 @@ static void start_file(tensorboard *self) {
     char host[65];
     char name[sizeof self->log.name];
     th_host_name(host, sizeof host);
-    th_format(name, sizeof name, NAME_START "%010lld.%s.%ld" NAME_END,
-              seconds_for_name(self->outputs->folder), host, (long)getpid());
+    th_path folder = th_join(self->outputs->folder, self->in_gpu_folder ? TH_GPU_FOLDER : ".");
+    th_make_folder(folder.text);
+    th_format(name, sizeof name, "%s" NAME_START "%010lld.%s.%ld%s" NAME_END,
+              self->in_gpu_folder ? TH_GPU_FOLDER "/" : "", seconds_for_name(folder.text), host,
+              (long)getpid(), self->in_gpu_folder ? ".gpu" : "");
     th_log_file_start(&self->log, self->outputs, name);
 }
 
-static void add_scalars(th_buffer *out, th_labels *labels, const char *prefix,
+static bool belongs_here(const tensorboard *self, const char *name) {
+    const char *prefix = self->outputs->set_apart;
+    bool set_apart =
+        prefix && strncmp(name, prefix, strlen(prefix)) == 0 && name[strlen(prefix)] == '/';
+    return set_apart == self->in_gpu_folder;
+}
+
+/* A metric that belongs in the other file has an empty label. */
+static void add_scalars(tensorboard *self, th_labels *labels, const char *prefix,
                         const th_record *record, th_event_time when) {
+    th_buffer *out = &self->log.pending;
     size_t bytes = 0;
     for (size_t i = 0; i < record->count; i++) {
         const th_metric *metric = record->values[i].metric;
         const th_label *label = &labels->by_index[metric->index];
         if (!label->metric) {
             size_t start = labels->bytes.length;
-            th_event_add_scalar_head(&labels->bytes, prefix, metric->name);
+            if (belongs_here(self, metric->name)) {
+                th_event_add_scalar_head(&labels->bytes, prefix, metric->name);
+            }
             out->failed |= !th_labels_set(labels, metric, start);
         }
-        bytes += label->length + sizeof(float);
+        bytes += label->length > 0 ? label->length + sizeof(float) : 0;
     }
-    char *next = th_event_begin_scalars(out, when, bytes, TH_LABEL_PIECE);
+    char *next = bytes > 0 ? th_event_begin_scalars(out, when, bytes, TH_LABEL_PIECE) : NULL;
     if (!next || out->failed) {
         return;
     }
     for (size_t i = 0; i < record->count; i++) {
         float value = (float)record->values[i].value;
-        next = th_write_label(next, labels, record->values[i].metric);
-        next = mempcpy(next, &value, sizeof value);
+        char *after_label = th_write_label(next, labels, record->values[i].metric);
+        next = after_label > next ? mempcpy(after_label, &value, sizeof value) : next;
     }
     th_event_end_scalars(out, next);
 }
@@ -95,10 +110,10 @@ static void add_events(tensorboard *self, const th_record *record) {
         add_hyperparameters(out, record, when.seconds);
         break;
     case TH_RECORD_STEP:
-        add_scalars(out, &self->step_labels, "", record, when);
+        add_scalars(self, &self->step_labels, "", record, when);
         break;
     case TH_RECORD_EPOCH:
-        add_scalars(out, &self->epoch_labels, "epoch/", record, when);
+        add_scalars(self, &self->epoch_labels, "epoch/", record, when);
         break;
     case TH_RECORD_TEXT:
         th_event_add_text(out, when, record->name, record->data);
@@ -123,7 +138,9 @@ static void write_record(void *user, const th_record *record) {
     if (record->kind == TH_RECORD_START) {
         start_file(self);
     }
-    if ((kinds >> record->kind & 1U) && th_log_file_accepts(&self->log)) {
+    const unsigned gpu_kinds = 1U << TH_RECORD_START | 1U << TH_RECORD_STEP;
+    if (((self->in_gpu_folder ? gpu_kinds : kinds) >> record->kind & 1U) &&
+        th_log_file_accepts(&self->log)) {
         add_events(self, record);
         th_log_file_added(&self->log);
     }
@@ -148,4 +165,12 @@ bool th_tensorboard_sink(th_outputs *outputs, th_sink *sink) {
         *sink = TH_SINK(.user = self, .write = write_record, .flush = flush, .close = close_sink);
     }
     return self;
+}
+
+bool th_gpu_folder_sink(th_outputs *outputs, th_sink *sink) {
+    bool made = th_tensorboard_sink(outputs, sink);
+    if (made) {
+        ((tensorboard *)sink->user)->in_gpu_folder = true;
+    }
+    return made;
 }

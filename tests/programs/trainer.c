@@ -4,7 +4,10 @@
  *   size=N        floats in the weights           per_rank=1    keep a random state for each rank
  *   step_us=N     sleep in each step              eval_us=N     sleep in each row of an evaluation
  *   do=X at=N     misbehave in step N             on=R          only on that rank
- *   skew=1        ranks' clocks differ            mean=1        declare the loss as a mean */
+ *   skew=1        ranks' clocks differ            mean=1        declare the loss as a mean
+ *   late=1        ranks' clocks start apart       spans=1       mark spans
+ *   load=PATH     load a library first */
+#include <dlfcn.h>
 #include <locale.h>
 #include <math.h>
 #include <signal.h>
@@ -97,6 +100,15 @@ static void train_step(th_run *run, model *self) {
     pause_for("step_us");
 }
 
+static void train_step_in_spans(th_run *run, model *self) {
+    th_span_begin(run, "compute");
+    th_span_add(run, "device", "kernel", th_time_ns(run), 10);
+    th_span_begin(run, "inner \"x\"");
+    train_step(run, self);
+    th_span_end(run);
+    th_span_end(run);
+}
+
 /* Ten rows, which four ranks share as 5, 3, 2 and none. */
 static void evaluate(th_run *run, const model *self) {
     static const int64_t borders[] = {0, 5, 8, 10, 10};
@@ -173,7 +185,7 @@ static void train(th_run *run, model *self) {
     printf("rank %d is process %ld\n", world_rank(), (long)getpid());
     while (th_next(run)) {
         count_collectives(th_step(run));
-        train_step(run, self);
+        (setting("spans", 0) ? train_step_in_spans : train_step)(run, self);
         if (misbehave(run)) {
             return;
         }
@@ -189,6 +201,10 @@ int main(int count, char **given) {
     setlocale(LC_ALL, "");
     setvbuf(stdout, NULL, _IOLBF, 0);
     const th_comm *comm = start_ranks();
+    usleep((useconds_t)(setting("late", 0) * world_rank() * 500000));
+    if (*text_setting("load") && !dlopen(text_setting("load"), RTLD_NOW)) {
+        return 2;
+    }
     th_run *run =
         th_open(&TH_OPTIONS(.batch_size = 8, .dataset_size = 200, .seed = asked_to("other_seed"),
                             .log_every = asked_to("bad_option") ? "often" : NULL,

@@ -34,7 +34,7 @@ MPI_SETTINGS = {
 def environment(variables=None, **options):
     outside = re.compile("TRAINHOOKS_|SLURM_|TF_CONFIG|CUDA_|NO_COLOR")
     result = {name: value for name, value in os.environ.items() if not outside.match(name)}
-    result |= MPI_SETTINGS
+    result |= MPI_SETTINGS | {"LD_LIBRARY_PATH": str(BUILD / "tests/new_driver")}
     result |= {f"TRAINHOOKS_{name.upper()}": str(value) for name, value in options.items()}
     return result | {name: str(value) for name, value in (variables or {}).items()}
 
@@ -130,7 +130,9 @@ class Job:
         variables = environment(env, **{"dir": self.folder} | options)
         if str(command[0]).startswith("mpi"):  # MPI keeps memory until the process ends
             variables["LSAN_OPTIONS"] = "detect_leaks=0"
-        return Launch(command, variables, self.folder.with_name(f"{self.folder.name}-{self.launches}"))
+        return Launch(
+            command, variables, self.folder.with_name(f"{self.folder.name}-{self.launches}")
+        )
 
     def start(self, *settings, program="tests/trainer", ranks=None, mpi="openmpi", **options):
         return self.spawn(self.command(*settings, program=program, ranks=ranks, mpi=mpi), **options)
@@ -153,12 +155,18 @@ class Job:
         return [line for line in logs if len(line["step"]) == length]
 
     def curve(self, name):
-        return [(line["step"][1], line["data"][name]) for line in self.records(2) if name in line["data"]]
+        return [
+            (line["step"][1], line["data"][name])
+            for line in self.records(2)
+            if name in line["data"]
+        ]
 
     def curves(self):
         """All in the JSON log that is the same in any two runs."""
         timing = re.compile("(perf|host|gpu|span)/")
-        lines = [line for line in self.lines() if isinstance(line.get("step"), list) and line["step"]]
+        lines = [
+            line for line in self.lines() if isinstance(line.get("step"), list) and line["step"]
+        ]
         points = [(line["step"], *item) for line in lines for item in line["data"].items()]
         return [point for point in points if not timing.match(point[1])]
 

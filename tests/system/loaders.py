@@ -37,7 +37,9 @@ def script_scalars(folder):
 def plugin_scalars(folder):
     loader = plugin_accumulator(folder)
     return {
-        tag: [(p.step, tensor_util.make_ndarray(p.tensor_proto).item()) for p in loader.Tensors(tag)]
+        tag: [
+            (p.step, tensor_util.make_ndarray(p.tensor_proto).item()) for p in loader.Tensors(tag)
+        ]
         for tag in loader.PluginTagToContent("scalars")
     }
 
@@ -47,9 +49,18 @@ def rust_runs(folder):
     with tempfile.TemporaryDirectory() as scratch:
         port, log = Path(scratch, "port"), Path(scratch, "log")
         command = [tensorboard_data_server.server_binary(), f"--logdir={folder}", "--reload=once"]
-        command += ["--host=127.0.0.1", "--port=0", f"--port-file={port}", "--verbose", "--checksum"]
+        command += [
+            "--host=127.0.0.1",
+            "--port=0",
+            f"--port-file={port}",
+            "--verbose",
+            "--checksum",
+        ]
         command += ["--samples-per-plugin=scalars=all"]
-        with log.open("w") as errors, subprocess.Popen(command, stderr=errors, stdout=errors) as server:
+        with (
+            log.open("w") as errors,
+            subprocess.Popen(command, stderr=errors, stdout=errors) as server,
+        ):
             try:
                 wait_for(lambda: port.exists() and port.read_text().endswith("\n"))
                 wait_for(lambda: "Finished load cycle" in log.read_text())

@@ -40,11 +40,20 @@ class Slurm:
         (folder / "key").touch(mode=0o600)
         (folder / "key").write_bytes(os.urandom(64))
         # getaddrinfo takes a host whose only address is 127.0.0.1 to have no network.
-        setup = "ip link set lo up && ip addr add 127.0.0.9/8 dev lo && touch ready && exec sleep inf"
+        setup = (
+            "ip link set lo up && ip addr add 127.0.0.9/8 dev lo && touch ready && exec sleep inf"
+        )
         self.daemons.append(subprocess.Popen(["unshare", "--net", "sh", "-c", setup], cwd=folder))
         wait_for((folder / "ready").exists)
-        files = {"key-file": "key", "socket": "munge.socket", "pid-file": "munge.pid", "seed-file": "seed"}
-        self.serve("munged", "--foreground", "--force", *(f"--{k}={folder / v}" for k, v in files.items()))
+        files = {
+            "key-file": "key",
+            "socket": "munge.socket",
+            "pid-file": "munge.pid",
+            "seed-file": "seed",
+        }
+        self.serve(
+            "munged", "--foreground", "--force", *(f"--{k}={folder / v}" for k, v in files.items())
+        )
         wait_for((folder / "munge.socket").exists)
         self.serve("slurmctld", "-D")
         self.serve("slurmd", "-D")
@@ -56,11 +65,15 @@ class Slurm:
     def serve(self, *command):
         with (self.folder / f"{command[0]}.log").open("w") as log:
             variables = environment(self.variables)
-            self.daemons.append(subprocess.Popen(self.inside(command), env=variables, stdout=log, stderr=log))
+            self.daemons.append(
+                subprocess.Popen(self.inside(command), env=variables, stdout=log, stderr=log)
+            )
 
     def call(self, *command, check=True, env=None, **options):
         variables = environment(self.variables | (env or {}), **options)
-        result = subprocess.run(self.inside(command), env=variables, cwd=self.folder, capture_output=True, text=True)
+        result = subprocess.run(
+            self.inside(command), env=variables, cwd=self.folder, capture_output=True, text=True
+        )
         assert not check or result.returncode == 0, result.stderr
         return result.stdout.strip()
 

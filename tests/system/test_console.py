@@ -34,7 +34,9 @@ def on_terminal(job, columns, variables):
     fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     variables = environment({"TERM": "xterm"} | variables, dir=job.folder, max_steps=60)
     output = b""
-    with subprocess.Popen(job.command("step_us=10000"), stderr=slave, stdout=subprocess.DEVNULL, env=variables):
+    with subprocess.Popen(
+        job.command("step_us=10000"), stderr=slave, stdout=subprocess.DEVNULL, env=variables
+    ):
         os.close(slave)
         with contextlib.suppress(OSError):
             while piece := os.read(master, 65536):
@@ -46,10 +48,14 @@ def on_terminal(job, columns, variables):
 @pytest.mark.parametrize("columns", [20, 45, 80, 200])
 def test_the_live_line_fits_the_terminal(job, columns):
     output = on_terminal(job, columns, {})
-    drawn = [re.sub(r"\x1b\[[\d;]*m", "", line) for line in re.findall(r"\r([^\r\n]+)\x1b\[K", output)]
+    drawn = [
+        re.sub(r"\x1b\[[\d;]*m", "", line) for line in re.findall(r"\r([^\r\n]+)\x1b\[K", output)
+    ]
     assert len(drawn) > 1 and all("step " in line and len(line) < columns for line in drawn)
     if columns >= 80:
-        assert re.search(r"epoch \d  step \d+/60 .* loss \S+  \S+ samples/s  0:00:\d\d left", drawn[-1])
+        assert re.search(
+            r"epoch \d  step \d+/60 .* loss \S+  \S+ samples/s  0:00:\d\d left", drawn[-1]
+        )
     assert "\x1b[1m" in output and "finished at step 60" in output
 
 

@@ -27,15 +27,26 @@ def test_steps_do_not_wait_for_the_disk_while_the_queue_has_room(job):
 
 
 def test_a_short_outage_loses_nothing(job):
-    launch = job.run("step_us=3000", max_steps=200, env=fault("ENOSPC", LOGS, at=6, count=6, calls="write"))
+    launch = job.run(
+        "step_us=3000", max_steps=200, env=fault("ENOSPC", LOGS, at=6, count=6, calls="write")
+    )
     assert launch.err.count("No space left on device") == 1
-    assert steps_of(job) == [step for step, _ in script_scalars(job.folder)["loss"]] == list(range(1, 201))
+    assert (
+        steps_of(job)
+        == [step for step, _ in script_scalars(job.folder)["loss"]]
+        == list(range(1, 201))
+    )
 
 
 def test_a_long_outage_drops_whole_records_counts_them_and_recovers(job):
     variables = fault("ENOSPC", "dllogger", at=4, count=12, calls="write")
     launch = job.start(env=variables, steps_per_epoch=10**9, checkpoint_every="end")
-    wait_for(lambda: (job.folder / "dllogger.json").exists() and (job.folder / "dllogger.json").stat().st_size > 2e6)
+    wait_for(
+        lambda: (
+            (job.folder / "dllogger.json").exists()
+            and (job.folder / "dllogger.json").stat().st_size > 2e6
+        )
+    )
     launch.process.terminate()
     last = launch.wait(75).endings()[0][0]
     steps = steps_of(job)
@@ -68,13 +79,18 @@ def test_a_stuck_save_does_not_hang_training_and_fails_the_run_at_its_end(job):
 def test_a_disk_that_fills_during_the_second_save_spares_the_first(job):
     full = fault("ENOSPC", "step-0000000020", count=FOR_EVER, calls="pwrite")
     launch = job.run(max_steps=20, checkpoint_every=10, keep_last=1, env=full, code=1)
-    assert f"{job.checkpoint(20)}/state.safetensors: No space left on device; the disk is full" in launch.err
+    assert (
+        f"{job.checkpoint(20)}/state.safetensors: No space left on device; the disk is full"
+        in launch.err
+    )
     assert list(job.checkpoint(10).parent.iterdir()) == [job.checkpoint(10)]
     assert "resumed at step 10" in job.run(max_steps=20).err
 
 
 def test_a_failed_save_is_loud_and_is_tried_again(job):
-    launch = job.start("step_us=1000", checkpoint_every=10**6, env=fault("EIO", "checkpoints/step", calls="pwrite"))
+    launch = job.start(
+        "step_us=1000", checkpoint_every=10**6, env=fault("EIO", "checkpoints/step", calls="pwrite")
+    )
     launch.pid_of(0)
     (job.folder / "SAVE").touch()
     wait_for(job.checkpoints)
@@ -84,7 +100,9 @@ def test_a_failed_save_is_loud_and_is_tried_again(job):
 
 def test_a_read_only_folder_fails_before_the_first_step(job):
     launch = job.run(max_steps=5, env=fault("EROFS", "/run/", count=FOR_EVER), code=1)
-    assert "Read-only file system; check the permissions" in launch.err and launch.endings() == [(0, 1)]
+    assert "Read-only file system; check the permissions" in launch.err and launch.endings() == [
+        (0, 1)
+    ]
 
 
 @pytest.mark.needs_root
@@ -101,7 +119,13 @@ def test_a_really_full_disk_ends_nothing_but_the_last_save(small_disk):
     assert Job(small_disk).status()["state"] == "failed" and steps_of(Job(small_disk))
 
 
-OPTIONS = {"max_steps": 12, "checkpoint_every": 3, "eval_every": 4, "keep_last": 1, "dataset_size": 40}
+OPTIONS = {
+    "max_steps": 12,
+    "checkpoint_every": 3,
+    "eval_every": 4,
+    "keep_last": 1,
+    "dataset_size": 40,
+}
 
 
 @pytest.mark.parametrize("kind", ["kill", "ENOSPC", "EIO"])
@@ -124,8 +148,20 @@ def test_a_fault_at_every_call_of_save_retention_and_rollback(tmp_path, twin, ki
             break
         calls.add(hit[1])
         assert launch.code in ((-9,) if kind == "kill" else (0, 1)), launch.err
-        assert int(re.search(r"resumed at step (\d+)", job.run("per_rank=1", **OPTIONS).err)[1]) >= 4
+        assert (
+            int(re.search(r"resumed at step (\d+)", job.run("per_rank=1", **OPTIONS).err)[1]) >= 4
+        )
         job.assert_same_as(twin)
         assert script_scalars(job.folder)["loss"] == script_scalars(twin.folder)["loss"]
         assert len(list(job.folder.glob("checkpoints/*"))) == len(job.checkpoints())
-    assert calls >= {"open", "read", "pwrite", "fsync", "ftruncate", "rename", "unlink", "mkdir", "rmdir"}
+    assert calls >= {
+        "open",
+        "read",
+        "pwrite",
+        "fsync",
+        "ftruncate",
+        "rename",
+        "unlink",
+        "mkdir",
+        "rmdir",
+    }

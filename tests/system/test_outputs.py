@@ -65,13 +65,19 @@ def test_hyperparameters(job, showcase):
     assert start.hparams["optimizer"].string_value == AWKWARD
     assert start.hparams["batch_size"].number_value == 2
     assert start.hparams["quiet"].WhichOneof("kind") == "bool_value"
-    assert hparams.parse_session_end_info_plugin_data(contents[hparams.SESSION_END_INFO_TAG]).status == 1
+    assert (
+        hparams.parse_session_end_info_plugin_data(contents[hparams.SESSION_END_INFO_TAG]).status
+        == 1
+    )
 
 
 def test_dllogger_lines(job, showcase):
     parameters, *rest = job.lines()
     assert parameters["step"] == "PARAMETER"
-    assert parameters["data"].items() >= {"max_steps": 4, "learning_rate": 0.001, "optimizer": AWKWARD}.items()
+    assert (
+        parameters["data"].items()
+        >= {"max_steps": 4, "learning_rate": 0.001, "optimizer": AWKWARD}.items()
+    )
     assert list(rest[0]) == ["timestamp", "elapsedtime", "datetime", "type", "metric", "metadata"]
     assert (rest[0]["metric"], rest[0]["metadata"]) == ("loss", {"unit": "nat", "format": ":.3f"})
 
@@ -83,12 +89,16 @@ def test_dllogger_lines(job, showcase):
     assert logs[-1]["data"].keys() >= {"perf/samples_per_sec", "perf/step_ms", "perf/step_ms_p99"}
     for line in job.lines():
         assert line["datetime"].endswith("+05:30")
-        assert datetime.fromisoformat(line["datetime"]).timestamp() == pytest.approx(float(line["timestamp"]), abs=1e-5)
+        assert datetime.fromisoformat(line["datetime"]).timestamp() == pytest.approx(
+            float(line["timestamp"]), abs=1e-5
+        )
 
 
 def test_names_and_samples_reach_the_console_as_text(showcase):
     assert "\x1b" not in showcase.err
-    assert r"<b>\x1b[31m\né🔥" in showcase.err and r"prediction: ```\n<script>\x1b[2J" in showcase.err
+    assert (
+        r"<b>\x1b[31m\né🔥" in showcase.err and r"prediction: ```\n<script>\x1b[2J" in showcase.err
+    )
     assert "loss 0.250 nat" in showcase.err
 
 

@@ -19,7 +19,9 @@ def one_ending(launch, ranks):
     return endings[0]
 
 
-@pytest.mark.parametrize(("mpi", "ranks", "stops"), [("openmpi", 4, 50), ("openmpi", 3, 30), ("mpich", 2, 20)])
+@pytest.mark.parametrize(
+    ("mpi", "ranks", "stops"), [("openmpi", 4, 50), ("openmpi", 3, 30), ("mpich", 2, 20)]
+)
 @pytest.mark.release_build
 def test_stops_at_random_moments_on_random_ranks(job, twin, mpi, ranks, stops):
     chance = random.Random(ranks)
@@ -38,11 +40,23 @@ def test_stops_at_random_moments_on_random_ranks(job, twin, mpi, ranks, stops):
 
 @both
 def test_one_signalled_rank_stops_all_and_only_rank_zero_writes(job, mpi):
-    launch = job.run("do=term", "at=7", "on=2", "per_rank=1", ranks=4, mpi=mpi, code=None, env={"THREAD_MULTIPLE": 1})
+    launch = job.run(
+        "do=term",
+        "at=7",
+        "on=2",
+        "per_rank=1",
+        ranks=4,
+        mpi=mpi,
+        code=None,
+        env={"THREAD_MULTIPLE": 1},
+    )
     assert one_ending(launch, 4) == (7, 75)
     assert job.status()["reason"] == "rank 2: SIGTERM" and launch.err.count("stopped at step") == 1
     launcher = {"openmpi": "Open MPI", "mpich": "MPICH"}[mpi]
-    assert f"several devices on one host; launcher {launcher}, worker rank 0 of 4, local rank 0, 1 host" in launch.err
+    assert (
+        f"several devices on one host; launcher {launcher}, worker rank 0 of 4, local rank 0, 1 host"
+        in launch.err
+    )
     assert len(list(job.folder.glob("*tfevents*"))) == 1 and len(job.curve("loss")) == 7
     files = job.state()
     assert set(files.pop("state.safetensors")) == {"weights", "optimizer/momentum"}
@@ -75,8 +89,15 @@ def test_a_stop_reaches_every_rank_inside_a_long_evaluation(job):
 
 
 def test_ranks_whose_clocks_differ_act_on_the_same_steps(job):
-    times = {"eval_every": "40ms", "checkpoint_every": "70ms", "log_every": "10ms", "max_time": "2s"}
-    launch = job.run("skew=1", "per_rank=1", "step_us=2000", ranks=3, code=None, keep_last=99, **times)
+    times = {
+        "eval_every": "40ms",
+        "checkpoint_every": "70ms",
+        "log_every": "10ms",
+        "max_time": "2s",
+    }
+    launch = job.run(
+        "skew=1", "per_rank=1", "step_us=2000", ranks=3, code=None, keep_last=99, **times
+    )
     assert one_ending(launch, 3)[1] == 75
     steps = [re.findall(rf"rank {rank} evaluates at (\d+)", launch.out) for rank in range(3)]
     assert steps[0] == steps[1] == steps[2] and len(steps[0]) > 1
@@ -117,7 +138,9 @@ def test_every_type_is_broadcast_from_the_chosen_root(job, mpi):
 @both
 @pytest.mark.release_build
 def test_a_broadcast_over_2_gib(job, mpi):
-    launch = job.run(2**31 + 2**20, program="tests/dtypes", ranks=2, mpi=mpi, checkpoint_every="never")
+    launch = job.run(
+        2**31 + 2**20, program="tests/dtypes", ranks=2, mpi=mpi, checkpoint_every="never"
+    )
     assert launch.out.count("has 0 wrong bytes") == 2
 
 
@@ -126,7 +149,11 @@ def test_a_broadcast_over_2_gib(job, mpi):
     [
         ("bad_option", 0, 'option log_every is "often"'),
         ("other_seed", 0, "this rank has option seed 1, where rank 0 has option seed 0"),
-        ("other_shape", 0, 'this rank has tensor "weights" F32 [5], where rank 0 has tensor "weights" F32 [4]'),
+        (
+            "other_shape",
+            0,
+            'this rank has tensor "weights" F32 [5], where rank 0 has tensor "weights" F32 [4]',
+        ),
         ("no_data", 0, "planted lack of data"),
         ("refuse", 0, 'provider "optimizer" refused its state: planted refusal'),
         ("begin_hook", 0, "planted failure in begin_hook"),
@@ -152,7 +179,9 @@ def test_one_ranks_file_that_cannot_be_written_commits_nothing(job):
     broken = fault("EIO", "rank-00002", count=FOR_EVER)
     launch = job.run("per_rank=1", ranks=3, max_steps=6, checkpoint_every=2, env=broken, code=None)
     assert one_ending(launch, 3) == (6, 1)
-    assert re.search(r"error: the checkpoint of step 6 .* rank 2: can't write \S+rank-00002", launch.err)
+    assert re.search(
+        r"error: the checkpoint of step 6 .* rank 2: can't write \S+rank-00002", launch.err
+    )
     assert not list(job.folder.glob("checkpoints/*"))
 
 

@@ -29,7 +29,9 @@ def test_logged_to_150_and_resumed_from_100_shows_each_step_once(job, twin):
 def test_a_stop_in_a_step_or_in_a_save_changes_nothing_and_keeps_each_summary(job, twin):
     twin.run(**OPTIONS)
     job.run("do=term", "at=37", code=75, **OPTIONS)
-    job.run("step_us=2000", code=75, env=fault("term", "step-0000000100", calls="pwrite"), **OPTIONS)
+    job.run(
+        "step_us=2000", code=75, env=fault("term", "step-0000000100", calls="pwrite"), **OPTIONS
+    )
     job.run(**OPTIONS)
     job.run(**OPTIONS)
     job.assert_same_as(twin)
@@ -39,7 +41,9 @@ def test_a_stop_in_a_step_or_in_a_save_changes_nothing_and_keeps_each_summary(jo
 
 def test_term_and_then_kill_before_the_save_ends(job, twin):
     twin.run(**OPTIONS)
-    job.run("do=term", "at=150", code=-9, env=fault("kill", "step-0000000150", calls="fsync"), **OPTIONS)
+    job.run(
+        "do=term", "at=150", code=-9, env=fault("kill", "step-0000000150", calls="fsync"), **OPTIONS
+    )
     assert "resumed at step 100" in job.run(**OPTIONS).err
     assert not job.checkpoint(150).exists()
     job.assert_same_as(twin)
@@ -137,13 +141,29 @@ def swap_in_foreign_file(path):
 
 DAMAGE = {
     "data": ("state.safetensors", lambda path: flip(path, -1), 'tensor "weights" does not match'),
-    "padding": ("state.safetensors", lambda path: flip(path, 4000), "list of tensors does not match"),
-    "truncated": ("state.safetensors", lambda path: path.write_bytes(path.read_bytes()[:-2]), 'cut short in tensor "weights"'),
-    "longer": ("state.safetensors", lambda path: path.write_bytes(path.read_bytes() + b"x"), "after its last tensor"),
+    "padding": (
+        "state.safetensors",
+        lambda path: flip(path, 4000),
+        "list of tensors does not match",
+    ),
+    "truncated": (
+        "state.safetensors",
+        lambda path: path.write_bytes(path.read_bytes()[:-2]),
+        'cut short in tensor "weights"',
+    ),
+    "longer": (
+        "state.safetensors",
+        lambda path: path.write_bytes(path.read_bytes() + b"x"),
+        "after its last tensor",
+    ),
     "missing": ("rank-00000.safetensors", lambda path: path.unlink(), "No such file"),
     "foreign file": ("state.safetensors", swap_in_foreign_file, "does not match"),
     "manifest": ("manifest.json", lambda path: flip(path, 75), "is damaged"),
-    "foreign manifest": ("manifest.json", lambda path: path.write_text("{}"), "not a trainhooks manifest"),
+    "foreign manifest": (
+        "manifest.json",
+        lambda path: path.write_text("{}"),
+        "not a trainhooks manifest",
+    ),
 }
 
 
@@ -156,7 +176,10 @@ def test_damage_falls_back_and_damage_in_all_fails_with_nothing_touched(job, twi
     damage(job.checkpoint(6) / name)
     launch = job.run("per_rank=1", **options)
     assert str(job.checkpoint(6) / name) in launch.err and complaint in launch.err
-    assert "resumed at step 3" in launch.err and (job.folder / "superseded/0001/step-0000000006").exists()
+    assert (
+        "resumed at step 3" in launch.err
+        and (job.folder / "superseded/0001/step-0000000006").exists()
+    )
     job.assert_same_as(twin)
 
     for step in (3, 6):

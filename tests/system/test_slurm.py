@@ -34,7 +34,12 @@ def wait_for_launch(job, count):
 @pytest.mark.needs_root
 def test_the_documented_script_survives_usr1_a_requeue_and_the_time_limit(job, twin, slurm):
     """Slurm sends a signal for the time limit up to a minute early, and so this one at once."""
-    command = [ROOT / "examples/train.sbatch", BUILD / "tests/trainer_openmpi", "per_rank=1", "step_us=20000"]
+    command = [
+        ROOT / "examples/train.sbatch",
+        BUILD / "tests/trainer_openmpi",
+        "per_rank=1",
+        "step_us=20000",
+    ]
     options = {"console_every": 10**9, "keep_last": 99}
     signalled = slurm.submit(job, "--time=1", "--signal=USR1@50", *command, **options)
     wait_for(lambda: log_of(job).count("resumed at step") == 1, 200)
@@ -49,7 +54,9 @@ def test_the_documented_script_survives_usr1_a_requeue_and_the_time_limit(job, t
     wait_for_launch(job, 3)
     reasons = re.findall(r"stopped at step \d+ after \S+ (?:rank \d: )?(.*); run", log_of(job))
     assert reasons == ["SIGTERM", "Slurm's time limit is near"]
-    assert "DUE TO TIME LIMIT" not in log_of(job) and "launcher Slurm, worker rank 0 of 2" in log_of(job)
+    assert "DUE TO TIME LIMIT" not in log_of(
+        job
+    ) and "launcher Slurm, worker rank 0 of 2" in log_of(job)
     slurm.call("scancel", number)
     wait_for(lambda: slurm.state(number) == "CANCELLED")
 

@@ -1,0 +1,45 @@
+# What the other scripts need on a new Debian machine. They source this from the project's root.
+
+LIBRARY_PACKAGES=(gcc g++ make cmake pkg-config libjansson-dev libisal-dev)
+EXAMPLE_PACKAGES=(libopenblas-dev zlib1g-dev dataset-fashion-mnist)
+TEST_PACKAGES=(libcmocka-dev libopenmpi-dev openmpi-bin libmpich-dev mpich locales python3-venv python3-dev git)
+
+install_packages() {
+    local missing=() as_root=() package
+    for package in "$@"; do
+        dpkg-query -W -f='${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "This is not Debian, so see that you have the like of: ${missing[*]}" >&2
+        return 0
+    fi
+    echo "Installing Debian packages: ${missing[*]}"
+    [ "$(id -u)" -eq 0 ] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Sets PYTHON to that of an environment with the tests' packages.
+prepare_python() {
+    local folder=$PWD/build-python
+    PYTHON=$folder/bin/python
+    if ! cmp -s tests/requirements.txt "$folder/requirements.txt"; then
+        echo "Installing the Python packages of tests/requirements.txt in $folder"
+        rm -rf "$folder"
+        python3 -m venv "$folder"
+        "$PYTHON" -m pip install --quiet -r tests/requirements.txt
+        cp tests/requirements.txt "$folder"
+    fi
+}
+
+# build_tests FOLDER [CMAKE_OPTION...]
+build_tests() {
+    local nvidia
+    nvidia=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13/include
+    cmake -S . -B "$1" --log-level=WARNING -DTRAINHOOKS_TESTS=ON -DTRAINHOOKS_WERROR=ON \
+        -DTRAINHOOKS_NVTX=ON -DTRAINHOOKS_NVTX_INCLUDE="$nvidia" -DNVML_INCLUDE="$nvidia" \
+        -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_RULE_MESSAGES=OFF "${@:2}"
+    cmake --build "$1" --parallel "$(nproc)" >"$1/build.log" 2>&1 || { cat "$1/build.log"; return 1; }
+}

@@ -1,0 +1,144 @@
+#include "formats/status.h"
+
+#include "formats/number.h"
+#include "system/json.h"
+#include "system/text.h"
+
+/* A part dominates at a fifth of the time, unless that is next to nothing. */
+#define DOMINANT_SHARE 0.2
+#define LEAST_DOMINANT_SECONDS 0.25
+
+const th_time_part_text th_time_parts[TH_TIME_PARTS] = {
+    [TH_TIME_USEFUL] = {"useful_steps", "useful steps", "", ""},
+    [TH_TIME_DATA_WAIT] = {"data_wait", "data wait", "Waiting for data",
+                           "load it ahead, or with more workers"},
+    [TH_TIME_EVALUATION] = {"evaluation", "evaluation", "Evaluation and samples",
+                            "make eval_every or samples_every longer"},
+    [TH_TIME_CHECKPOINTS] = {"checkpoints", "checkpoint pauses", "Pausing for checkpoints",
+                             "make checkpoint_every longer, or use a faster disk"},
+    [TH_TIME_STARTUP] = {"startup", "start-up", "Starting up", "longer launches would spread it"},
+    [TH_TIME_REDONE] = {"redone", "redone steps", "Redoing steps after restarts",
+                        "make checkpoint_every shorter"},
+};
+
+double th_account_total(const th_account *account) {
+    double total = 0;
+    for (int part = 0; part < TH_TIME_PARTS; part++) {
+        total += account->seconds[part];
+    }
+    return total;
+}
+
+bool th_add_verdict(th_buffer *text, const th_account *account) {
+    int worst = TH_TIME_DATA_WAIT;
+    for (int part = worst; part < TH_TIME_PARTS; part++) {
+        worst = account->seconds[part] > account->seconds[worst] ? part : worst;
+    }
+    double seconds = account->seconds[worst];
+    if (seconds < LEAST_DOMINANT_SECONDS || seconds < DOMINANT_SHARE * th_account_total(account)) {
+        return false;
+    }
+    th_buffer_print(text, "%s took %.0f%% of the time (%.1f s); %s.", th_time_parts[worst].subject,
+                    100 * seconds / th_account_total(account), seconds,
+                    th_time_parts[worst].remedy);
+    return true;
+}
+
+static void add_key(th_buffer *out, const char *key) {
+    th_buffer_print(out, "%s\n  \"%s\": ", out->length ? "," : "{", key);
+}
+
+static void add_text(th_buffer *out, const char *key, const char *text) {
+    add_key(out, key);
+    th_json_add_text(out, text[0] ? text : NULL);
+}
+
+static void add_count(th_buffer *out, const char *key, int64_t count) {
+    add_key(out, key);
+    th_buffer_print(out, count >= 0 ? "%lld" : "null", (long long)count);
+}
+
+static void add_number(th_buffer *out, const char *key, bool known, double value) {
+    add_key(out, key);
+    if (known) {
+        th_add_json_number(out, value);
+    } else {
+        th_buffer_add_text(out, "null");
+    }
+}
+
+static void add_account(th_buffer *out, const th_account *account) {
+    add_key(out, "seconds");
+    for (int part = 0; part < TH_TIME_PARTS; part++) {
+        th_buffer_print(out, "%s\"%s\": ", part ? ", " : "{", th_time_parts[part].key);
+        th_add_json_number(out, account->seconds[part]);
+    }
+    th_buffer_add_text(out, "}");
+}
+
+void th_status_write(th_buffer *text, const th_status *status, const char *values) {
+    const th_pace *pace = &status->pace;
+    add_text(text, "state", status->state);
+    add_text(text, "reason", status->reason.message);
+    add_count(text, "step", status->step);
+    add_count(text, "epoch", status->epoch);
+    add_count(text, "last_step", pace->last_step);
+    add_text(text, "latest_checkpoint", status->checkpoints.latest);
+    add_text(text, "best_checkpoint", status->checkpoints.best);
+    add_text(text, "best_metric", status->best_metric);
+    add_number(text, "best_score", status->checkpoints.best[0], status->checkpoints.best_score);
+    add_number(text, "step_ms", pace->step_seconds >= 0, pace->step_seconds * 1000);
+    add_number(text, "samples_per_sec", pace->samples_per_second >= 0, pace->samples_per_second);
+    add_number(text, "seconds_left", pace->seconds_left >= 0, pace->seconds_left);
+    add_key(text, "values");
+    th_buffer_print(text, "{%s}", values);
+    add_account(text, &status->account);
+    add_count(text, "dropped_records", status->dropped_records);
+    add_text(text, "host", status->host);
+    add_count(text, "pid", status->pid);
+    add_number(text, "started", true, status->started);
+    add_number(text, "updated", true, status->updated);
+    th_buffer_add_text(text, "\n}\n");
+}
+
+static double number_in(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_number(value) ? json_number_value(value) : TH_UNSET;
+}
+
+static int64_t count_in(const json_t *object, const char *key) {
+    int64_t count = 0;
+    return th_json_count(json_object_get(object, key), INT64_MAX / 4, &count) ? count : TH_UNSET;
+}
+
+#define READ_TEXT(field, key) th_format(field, sizeof(field), "%s", th_json_get_text(root, key))
+
+bool th_status_read(const char *text, size_t length, th_status *status) {
+    th_error ignored;
+    json_t *root = th_json_parse(text, length, 0, &ignored);
+    *status = (th_status){.step = count_in(root, "step"),
+                          .epoch = count_in(root, "epoch"),
+                          .pace = {.last_step = count_in(root, "last_step"),
+                                   .steps_per_epoch = TH_UNSET,
+                                   .step_seconds = number_in(root, "step_ms") / 1000,
+                                   .samples_per_second = number_in(root, "samples_per_sec"),
+                                   .tokens_per_second = TH_UNSET,
+                                   .seconds_left = number_in(root, "seconds_left")},
+                          .checkpoints.best_score = number_in(root, "best_score"),
+                          .dropped_records = count_in(root, "dropped_records"),
+                          .pid = count_in(root, "pid"),
+                          .started = number_in(root, "started"),
+                          .updated = number_in(root, "updated")};
+    READ_TEXT(status->state, "state");
+    READ_TEXT(status->reason.message, "reason");
+    READ_TEXT(status->checkpoints.latest, "latest_checkpoint");
+    READ_TEXT(status->checkpoints.best, "best_checkpoint");
+    READ_TEXT(status->best_metric, "best_metric");
+    READ_TEXT(status->host, "host");
+    for (int part = 0; part < TH_TIME_PARTS; part++) {
+        double seconds = number_in(json_object_get(root, "seconds"), th_time_parts[part].key);
+        status->account.seconds[part] = seconds > 0 ? seconds : 0;
+    }
+    json_decref(root);
+    return status->state[0] && status->step >= 0;
+}

@@ -1,0 +1,49 @@
+/* status.json, and the account of time that it holds. */
+#ifndef TH_FORMATS_STATUS_H
+#define TH_FORMATS_STATUS_H
+
+#include <trainhooks/sinks.h>
+
+#include "system/buffer.h"
+
+#define TH_STATUS_FILE "status.json"
+#define TH_MAX_STATUS_BYTES ((size_t)16 << 20)
+
+/* An empty text, and a negative number, stand for null. */
+typedef struct th_status {
+    char state[16]; /* running, finished, stopped or failed */
+    th_error reason;
+    int64_t step;
+    int64_t epoch;
+    th_pace pace;
+    th_checkpoints checkpoints;
+    char best_metric[TH_MAX_NAME + 1];
+    th_account account;
+    int64_t dropped_records;
+    char host[72];
+    int64_t pid;
+    double started; /* seconds since 1970 */
+    double updated;
+} th_status;
+
+/* `values` is the members of a JSON object. */
+void th_status_write(th_buffer *text, const th_status *status, const char *values);
+
+/* Returns false for text that is no status, and leaves an empty one. */
+bool th_status_read(const char *text, size_t length, th_status *status);
+
+typedef struct th_time_part_text {
+    const char *key;
+    const char *label;
+    const char *subject; /* of a sentence */
+    const char *remedy;
+} th_time_part_text;
+
+extern const th_time_part_text th_time_parts[TH_TIME_PARTS];
+
+double th_account_total(const th_account *account);
+
+/* Adds one plain sentence, and returns true, if something else than useful steps dominates. */
+bool th_add_verdict(th_buffer *text, const th_account *account);
+
+#endif

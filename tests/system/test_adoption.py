@@ -1,0 +1,147 @@
+"""The library as a user gets it: installed, linked in every way, and as the docs show it."""
+
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+from jobs import BUILD, ROOT, environment
+from loaders import script_scalars
+
+pytestmark = pytest.mark.release_build
+
+MODEL = """
+#include <stdint.h>
+static float w[784 * 10];
+static const int batches = 2;
+static double train_step(float *weights, int64_t step) { return weights[0] += 1.0f / (float)step; }
+static double mean_loss(const float *weights, int batch) { return weights[0] + (float)batch; }
+static double rows_in(int batch) { return batch + 1; }
+"""
+
+
+def shell(*command, **settings):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **settings)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def code_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """An installed tree that has since been moved."""
+    folder = tmp_path_factory.mktemp("install")
+    shell("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def flags(prefix, *arguments):
+    variables = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    return shlex.split(shell("pkg-config", "--cflags", "--libs", *arguments, env=variables))
+
+
+def write_readme_program(folder, name):
+    (folder / name).write_text(MODEL + code_in("README.md", "c")[0])
+    return folder / name
+
+
+def run_readme_program(program, prefix):
+    shell(program, cwd=program.parent, env=environment({"LD_LIBRARY_PATH": prefix / "lib"}))
+    assert len(script_scalars(program.parent / "runs/mlp")["eval/loss"]) == 10
+
+
+@pytest.mark.parametrize(
+    ("compiler", "source", "static"),
+    [
+        ("gcc -std=c11", "main.c", False),
+        ("g++ -std=c++20", "main.cpp", False),
+        ("gcc -std=c11", "main.c", True),
+    ],
+)
+def test_the_readme_program_by_pkg_config(prefix, tmp_path, compiler, source, static):
+    linking = flags(prefix, *(["--static"] if static else []), "trainhooks")
+    linking = [
+        "-l:libtrainhooks.a" if static and flag == "-ltrainhooks" else flag for flag in linking
+    ]
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    shell(
+        *compiler.split(),
+        *strict,
+        write_readme_program(tmp_path, source),
+        *linking,
+        "-o",
+        tmp_path / "main",
+    )
+    assert ("libtrainhooks" in shell("ldd", tmp_path / "main")) != static
+    run_readme_program(tmp_path / "main", prefix)
+
+
+@pytest.mark.parametrize(
+    ("finding", "target"),
+    [
+        ("find_package(trainhooks 0.1 REQUIRED)", "trainhooks"),
+        ("find_package(trainhooks REQUIRED)", "trainhooks_static"),
+        ("find_package(trainhooks REQUIRED COMPONENTS mpi)", "mpi"),
+        (f"add_subdirectory({ROOT} trainhooks EXCLUDE_FROM_ALL)", "trainhooks_static"),
+    ],
+    ids=["shared", "static", "mpi", "subdirectory"],
+)
+def test_the_readme_program_by_cmake(prefix, tmp_path, finding, target):
+    write_readme_program(tmp_path, "main.cpp")
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"cmake_minimum_required(VERSION 3.21)\nproject(user CXX)\nset(CMAKE_CXX_STANDARD 20)\n{finding}\n"
+        f"add_executable(main main.cpp)\ntarget_link_libraries(main trainhooks::{target})\n"
+    )
+    shell("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    shell("cmake", "--build", tmp_path / "build", "--parallel", 2)
+    run_readme_program(tmp_path / "build/main", prefix)
+
+
+def test_an_mpi_program_by_pkg_config(prefix, tmp_path, job):
+    source = "#include <trainhooks_mpi.h>\nint main(void) { MPI_Init(0, 0);"
+    source += "th_run *run = th_open(&TH_OPTIONS(.max_steps = 2, .comm = th_mpi_comm(MPI_COMM_WORLD)), 0);"
+    source += "while (th_next(run)) {} int code = th_close(run, 0); MPI_Finalize(); return code; }"
+    shell(
+        "gcc", "-xc", "-", *flags(prefix, "trainhooks-mpi"), "-o", tmp_path / "main", input=source
+    )
+    launch = job.spawn(
+        ["mpiexec", "-n", 2, tmp_path / "main"], env={"LD_LIBRARY_PATH": prefix / "lib"}
+    )
+    assert "rank 0 of 2" in launch.wait(0).err
+
+
+def test_only_the_public_calls_are_exported_and_the_core_links_no_mpi(prefix):
+    headers = "".join(path.read_text() for path in prefix.glob("include/trainhooks/*.h"))
+    headers += (prefix / "include/trainhooks.h").read_text()
+    exported = shell("nm", "-D", "--defined-only", "-j", prefix / "lib/libtrainhooks.so").split()
+    assert set(exported) == set(re.findall(r"^TH_API [^(]*?(th_\w+)\(", headers, re.MULTILINE))
+    strong = re.findall(r" [TDBR] (\S+)", shell("nm", prefix / "lib/libtrainhooks.a"))
+    assert strong and all(name.startswith("th_") for name in strong)
+    assert "mpi" not in shell("ldd", prefix / "lib/libtrainhooks.so").replace(str(prefix), "")
+
+
+def test_the_docs_show_the_real_option_table_and_batch_script():
+    assert (ROOT / "docs/options.md").read_text().endswith(shell(BUILD / "tests/option_page"))
+    assert (ROOT / "examples/train.sbatch").read_text() in code_in("docs/ranks.md", "sh")
+
+
+def test_the_small_examples(job, twin):
+    job.run(program="examples/minimal")
+    assert job.curve("loss")[-1][1] < 1e-3
+    assert "the learning rate is now" in twin.run(program="examples/custom_hook").err
+    assert twin.status()["reason"] == "converged"
+
+
+def test_the_language_model_learns_and_shows_samples(job):
+    launch = job.run(ROOT / "LICENSE", program="examples/char_lm", max_steps=1000)
+    assert job.curve("eval/perplexity")[0][1] < 25 and "prediction:" in launch.err
+
+
+def test_the_demos_model_reaches_87_percent(job):
+    job.run(program="examples/fashion_mnist")
+    assert job.curve("eval/accuracy")[-1][1] >= 0.87
+    assert all(job.curve(name) for name in ("loss", "cross_entropy", "l2_loss", "learning_rate"))
