@@ -35,6 +35,13 @@ TH_API bool th_next(th_run *run);
 /* The open step, from 1. Outside a step, the number of steps done. */
 TH_API int64_t th_step(const th_run *run);
 
+/* Whether a step is open. */
+TH_API bool th_in_step(const th_run *run);
+
+/* How the run is ending, once th_next has returned false or th_restore has failed; NULL before.
+ * Code after the loop can tell a finished model from a stopped one by it. Valid until th_close. */
+TH_API const th_ending *th_get_ending(const th_run *run);
+
 /* The epoch of th_step, from 0. Always 0 where the length of an epoch is unknown. */
 TH_API int64_t th_epoch(const th_run *run);
 
@@ -75,7 +82,9 @@ TH_API void th_checkpoint(th_run *run);
  *
  * Inside an evaluation, call it before each batch. There it also asks the other ranks, which may
  * call it more or fewer times. Once it has returned true the evaluation is abandoned: th_eval_end
- * logs nothing, and the evaluation is due again after the restart. */
+ * logs nothing, and the evaluation is due again after the restart.
+ *
+ * Elsewhere, with several ranks, it is true only once they have agreed, so all get one answer. */
 TH_API bool th_stop_pending(th_run *run);
 
 /* The open step found no data. It is not counted, and the run finishes. Leave the loop with either
@@ -83,9 +92,9 @@ TH_API bool th_stop_pending(th_run *run);
 TH_API void th_end_of_input(th_run *run);
 
 /* For a loop whose model counts its own steps: gives that count, after this iteration's update.
- * Cadences, limits and logs follow it. An iteration that leaves it unchanged writes no values, and
- * its time counts towards the next step; 20 of those in a row get a warning. It must never go
- * backwards, and must be the same on all ranks. */
+ * Cadences, limits and logs follow it, so ask th_due after this call. An iteration that leaves it
+ * unchanged writes no values, and its time counts towards the next step; 20 of those in a row get a
+ * warning. It must never go backwards, and must be the same on all ranks. */
 TH_API void th_set_step(th_run *run, int64_t step);
 
 /* The version of the library that is running, such as "0.1.0". */

@@ -25,13 +25,24 @@ install_packages() {
 prepare_python() {
     local folder=$PWD/build-python
     PYTHON=$folder/bin/python
-    if ! cmp -s tests/requirements.txt "$folder/requirements.txt"; then
-        echo "Installing the Python packages of tests/requirements.txt in $folder"
-        rm -rf "$folder"
+    cmp -s tests/requirements.txt "$folder/requirements.txt" && return
+    echo "Installing PyTorch and the packages of tests/requirements.txt in $folder"
+    rm -rf "$folder"
+    if command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$folder" --channel conda-forge \
+            python=3.11 pip numpy pytorch-cpu
+    else
+        echo "PyPI's PyTorch takes several GB; with micromamba a much smaller one is used"
         python3 -m venv "$folder"
-        "$PYTHON" -m pip install --quiet -r tests/requirements.txt
-        cp tests/requirements.txt "$folder"
+        "$PYTHON" -m pip install --quiet torch
     fi
+    "$PYTHON" -m pip install --quiet --root-user-action=ignore -r tests/requirements.txt
+    cp tests/requirements.txt "$folder"
+}
+
+install_own_package() {
+    "$PYTHON" -m pip install --quiet --root-user-action=ignore --no-build-isolation \
+        --config-settings=build-dir=build/wheel .
 }
 
 # build_tests FOLDER [CMAKE_OPTION...]
@@ -40,6 +51,6 @@ build_tests() {
     nvidia=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13/include
     cmake -S . -B "$1" --log-level=WARNING -DTRAINHOOKS_TESTS=ON -DTRAINHOOKS_WERROR=ON \
         -DTRAINHOOKS_NVTX=ON -DTRAINHOOKS_NVTX_INCLUDE="$nvidia" -DNVML_INCLUDE="$nvidia" \
-        -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_RULE_MESSAGES=OFF "${@:2}"
+        -DPython_EXECUTABLE="$PYTHON" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_RULE_MESSAGES=OFF "${@:2}"
     cmake --build "$1" --parallel "$(nproc)" >"$1/build.log" 2>&1 || { cat "$1/build.log"; return 1; }
 }

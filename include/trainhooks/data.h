@@ -8,7 +8,8 @@
 TH_BEGIN_DECLARATIONS
 
 /* Writes this rank's sample indices for the open step, and returns how many: batch_size, or fewer
- * (even none) in an epoch's last step. Reports that count for throughput. Needs the options
+ * (even none) in an epoch's last step. Reports that count for throughput. With NULL it only counts.
+ * Needs the options
  * dataset_size and batch_size. */
 TH_API size_t th_batch(th_run *run, int64_t *indices);
 

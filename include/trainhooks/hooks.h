@@ -2,7 +2,8 @@
  *
  * Each phase visits the hooks in the order they were added: begin, ready, then before_step and
  * after_step around each step, then end. A request for a finish or a stop skips nobody. After
- * th_fail only reporting hooks and `end` are still called. */
+ * th_fail only reporting hooks and `end` are still called; with several ranks, all are called
+ * until the ranks have agreed on the failure. */
 #ifndef TRAINHOOKS_HOOKS_H
 #define TRAINHOOKS_HOOKS_H
 
@@ -62,8 +63,7 @@ typedef struct th_progress {
     int64_t step_samples; /* this rank's in that step, or TH_UNSET */
     int64_t busy_ns;      /* the total of step_ns */
 
-    /* All ranks' work, and the part of busy_ns that it took. That part lags where ranks report
-     * counts of their own and agree less often than every step. */
+    /* All ranks' work, and the part of busy_ns that it took. They move at agreements only. */
     double samples;
     double tokens;
     int64_t counted_ns;
@@ -105,7 +105,7 @@ TH_API void th_report_pace(th_run *run, th_record_kind kind, const th_pace *pace
 TH_API void th_derive(th_run *run, const th_metric *source, const th_metric *derived,
                       double (*function)(double));
 
-/* In `ready`: the run finishes after `step`, unless it has an earlier limit. */
+/* In `ready`: the run finishes after `step`, unless it, or another rank, has an earlier limit. */
 TH_API void th_limit(th_run *run, int64_t step, const char *reason);
 
 /* The launch must have ended this long after th_open. From the time that leaves just enough for a

@@ -50,8 +50,8 @@ typedef struct th_metric {
 #define TH_METRIC(...) TH_STRUCT(th_metric, __VA_ARGS__)
 
 /* Describes a metric; fields left zero keep what they were. A reduction must be declared before the
- * first step, on every rank in the same order. Returns the library's copy, which is valid until
- * th_close, or NULL if the run failed over it. */
+ * first th_next or th_restore, on every rank in the same order. Returns the library's copy, which
+ * is valid until th_close, or NULL if the run failed over it. */
 TH_API const th_metric *th_declare(th_run *run, const th_metric *metric);
 
 /* The next three go to TensorBoard, whatever log_every says. Text or an image above

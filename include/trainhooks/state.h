@@ -68,7 +68,7 @@ typedef struct th_listing th_listing;
  * the message that it left in `error`. */
 typedef struct th_provider {
     size_t size TH_ZERO;
-    const char *name TH_ZERO; /* its tensors are stored as NAME/TENSOR */
+    const char *name TH_ZERO; /* its tensors are stored as NAME/TENSOR, and one named "" as NAME */
     void *user TH_ZERO;
 
     /* Calls th_list for each tensor that exists now: at the start, and at each save. */

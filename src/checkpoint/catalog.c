@@ -44,10 +44,20 @@ static void set_count(th_catalog *catalog, size_t count) {
     catalog->storage.length = count * sizeof(th_listed);
 }
 
+/* A changed best_metric may be a slip of the hand, and must not cost the best model. */
+static bool ranked_by_another_goal(const th_catalog *catalog, const th_manifest *manifest) {
+    char own[sizeof manifest->ranked_by];
+    th_format(own, sizeof own, "%s:%s", catalog->goal.maximize ? "max" : "min",
+              catalog->goal.metric);
+    return manifest->ranked_by[0] && strcmp(manifest->ranked_by, own) != 0;
+}
+
 /* Steps come in rising order, and the newest may come again. */
 static bool list(th_catalog *catalog, int64_t step, const th_manifest *manifest, th_error *error) {
     const json_t *score = manifest ? json_object_get(manifest->scores, catalog->goal.metric) : NULL;
-    th_listed item = {step, manifest != NULL, manifest && manifest->permanent,
+    th_listed item = {step, manifest != NULL,
+                      manifest &&
+                          (manifest->permanent || ranked_by_another_goal(catalog, manifest)),
                       json_is_number(score) ? json_number_value(score) : NAN};
     if (catalog->count > 0 && catalog->items[catalog->count - 1].step == step) {
         set_count(catalog, catalog->count - 1);
@@ -75,6 +85,9 @@ static bool scan_one(th_catalog *catalog, int64_t step, th_error *error) {
     th_manifest manifest;
     th_verdict verdict = th_read_manifest(checkpoint.text, &text, &manifest, error);
     bool sound = verdict == TH_SOUND && manifest.step == step;
+    if (sound && strlen(manifest.ranked_by) > strlen("min:") && catalog->goal.metric[0] == '\0') {
+        memcpy(catalog->recorded_goal, manifest.ranked_by, sizeof manifest.ranked_by);
+    }
     bool ok = verdict != TH_UNUSABLE && list(catalog, step, sound ? &manifest : NULL, error);
     th_manifest_free(&manifest);
     th_buffer_free(&text);
@@ -109,6 +122,13 @@ bool th_catalog_scan(th_catalog *catalog, const char *run_folder, th_goal goal, 
         qsort(catalog->items, catalog->count, sizeof(th_listed), by_step);
     }
     return ok;
+}
+
+bool th_catalog_scan_as_recorded(th_catalog *catalog, const char *run_folder, th_error *error) {
+    const char *goal = catalog->recorded_goal;
+    return th_catalog_scan(catalog, run_folder, (th_goal){"", false}, error) &&
+           (!goal[0] || th_catalog_scan(catalog, run_folder,
+                                        (th_goal){goal + strlen("min:"), goal[1] == 'a'}, error));
 }
 
 static bool ranks_before(th_goal goal, const th_listed *left, const th_listed *right) {

@@ -21,6 +21,7 @@ typedef struct th_listed {
 typedef struct th_catalog {
     th_path folder;
     th_goal goal;
+    char recorded_goal[TH_MAX_NAME + 1]; /* the newest that a manifest was ranked by */
     th_buffer storage;
     th_listed *items; /* oldest first */
     size_t count;
@@ -34,6 +35,9 @@ th_verdict th_read_manifest(const char *checkpoint, th_buffer *text, th_manifest
 /* Reads every manifest, and changes nothing. Fails on a read error or a later format. The catalog
  * starts as {0} or as an earlier scan left it, and borrows the goal's text. */
 bool th_catalog_scan(th_catalog *catalog, const char *run_folder, th_goal goal, th_error *error);
+
+/* The same for a reader, who ranks by the run's own goal. */
+bool th_catalog_scan_as_recorded(th_catalog *catalog, const char *run_folder, th_error *error);
 
 th_path th_catalog_path(const th_catalog *catalog, int64_t step);
 const th_listed *th_catalog_find(const th_catalog *catalog, int64_t step);

@@ -53,7 +53,7 @@ bool th_copy_tensor(const th_stored *item, void *destination, th_error *error) {
     }
     const th_provider *provider = item->provider;
     th_tensor as_listed = item->tensor;
-    as_listed.name += strlen(provider->name) + 1;
+    as_listed.name = th_name_below(provider->name, as_listed.name);
     th_set_error(error, "no reason given");
     return provider->copy(provider->user, &as_listed, destination, error) ||
            th_set_error(error, "can't copy tensor \"%.300s\": %s", item->tensor.name,

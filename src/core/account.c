@@ -32,8 +32,9 @@ static void ready(th_run *run, void *user) {
 void th_update_account(th_run *run) {
     const th_progress *progress = &run->progress;
     th_ledger *ledger = &run->ledger;
-    int64_t data_ns =
-        run->spans.data_ns < progress->busy_ns ? run->spans.data_ns : progress->busy_ns;
+    int64_t shared_ns = run->stragglers.longest_data_ns;
+    int64_t data_ns = run->spans.data_ns > shared_ns ? run->spans.data_ns : shared_ns;
+    data_ns = data_ns < progress->busy_ns ? data_ns : progress->busy_ns;
     const int64_t own_ns[TH_TIME_PARTS] = {[TH_TIME_USEFUL] = progress->busy_ns - data_ns,
                                            [TH_TIME_DATA_WAIT] = data_ns,
                                            [TH_TIME_EVALUATION] =

@@ -50,13 +50,6 @@ void th_count(th_run *run, int64_t samples, int64_t tokens) {
 }
 
 void th_skip_agreement(th_run *run) {
-    th_agreement *agreement = &run->agreement;
-    if (!agreement->counts_vary) {
-        double assumed = agreement->unsent_samples * run->comm.ranks;
-        run->progress.samples += assumed - agreement->assumed_samples;
-        run->progress.counted_ns = run->progress.busy_ns;
-        agreement->assumed_samples = assumed;
-    }
     /* One rank's share of a combined metric would mislead the reporting hooks. */
     for (size_t i = 0; i < run->metrics.reduced_count; i++) {
         th_forget_value(&run->metrics, run->metrics.reduced[i]);
@@ -205,9 +198,6 @@ void th_agree(th_run *run) {
     agreement->iterations_left = run->settings.agree_every;
     agreement->savers_idle = votes_for(agreement, IS_BUSY) == 0;
     run->timers.agreed |= (uint64_t)(int64_t)agreement->words[TIMERS];
-    agreement->counts_vary |=
-        agreement->words[TOKENS] > 0 ||
-        agreement->words[SAMPLES] != agreement->unsent_samples * run->comm.ranks;
     th_take_counts(agreement, &run->progress, agreement->words[SAMPLES], agreement->words[TOKENS]);
     if (run->metrics.reduced_count > 0) {
         take_metrics(run, agreement->words + FIXED_WORDS);

@@ -14,11 +14,9 @@ typedef struct th_agreement {
     int64_t step_samples;
     int64_t step_tokens;
 
-    /* Work since the last agreement: this rank's, and what was assumed of all ranks meanwhile. */
+    /* This rank's work since the last agreement. */
     double unsent_samples;
     double unsent_tokens;
-    double assumed_samples;
-    bool counts_vary;
 
     double *words;
     size_t word_count;
@@ -34,8 +32,6 @@ static inline void th_count_work(th_agreement *agreement, th_progress *progress,
     if (agreement->step_samples >= 0 || agreement->step_tokens >= 0) {
         progress->step_samples =
             agreement->step_samples >= 0 ? agreement->step_samples : batch_size;
-        agreement->counts_vary |=
-            progress->step_samples != batch_size || agreement->step_tokens >= 0;
         agreement->unsent_tokens += agreement->step_tokens > 0 ? (double)agreement->step_tokens : 0;
         agreement->step_samples = TH_UNSET;
         agreement->step_tokens = TH_UNSET;
@@ -46,12 +42,11 @@ static inline void th_count_work(th_agreement *agreement, th_progress *progress,
 /* Takes all ranks' work since the last agreement. */
 static inline void th_take_counts(th_agreement *agreement, th_progress *progress, double samples,
                                   double tokens) {
-    progress->samples += samples - agreement->assumed_samples;
+    progress->samples += samples;
     progress->tokens += tokens;
     progress->counted_ns = progress->busy_ns;
     agreement->unsent_samples = 0;
     agreement->unsent_tokens = 0;
-    agreement->assumed_samples = 0;
 }
 
 /* At a boundary: decides endings, saves and time cadences, and combines counts and metrics. */

@@ -62,6 +62,7 @@ static bool leave_loop(th_run *run) {
     if (run->started) {
         th_settle_between_steps(run);
         th_saving_conclude(run, false);
+        th_eval_conclude(run);
     }
     return true;
 }

@@ -14,6 +14,7 @@ void th_deadline(th_run *run, int64_t elapsed_ns, const char *reason) {
 
 static void stop_unless_it_fits(th_run *run, double now_ns, double work_ns) {
     if (now_ns + work_ns + (double)th_saving_estimate_ns(run) > (double)run->deadline.at_ns) {
+        run->deadline.reached = true;
         th_stop(run, run->deadline.reason);
     }
 }

@@ -6,6 +6,7 @@
 
 typedef struct th_deadline_state {
     bool set;
+    bool reached;
     int64_t at_ns; /* since th_open */
     int64_t longest_step_ns;
     int64_t samples_seen_ns;

@@ -1,5 +1,7 @@
 #include "core/endings.h"
 
+#include <math.h>
+
 #include "core/run.h"
 #include "system/terminal.h"
 
@@ -38,11 +40,21 @@ void th_checkpoint(th_run *run) {
 }
 
 void th_limit(th_run *run, int64_t step, const char *reason) {
+    if (run->phase == TH_STEPPING) {
+        th_fail(run, "th_limit comes too late; call it before the first step, or use th_finish");
+        return;
+    }
     if (step >= 0 && (run->progress.last_step < 0 || step < run->progress.last_step)) {
-        th_disturb(run);
         run->progress.last_step = step;
         th_format(run->endings.limit_reason, sizeof run->endings.limit_reason, "%s",
                   reason ? reason : "reached its limit");
+    }
+}
+
+void th_agree_on_limit(th_run *run) {
+    double latest = run->progress.last_step < 0 ? -INFINITY : -(double)run->progress.last_step;
+    if (th_all_reduce(run, &latest, 1, TH_MAX) && isfinite(latest)) {
+        th_limit(run, (int64_t)-latest, "reached another rank's limit");
     }
 }
 
@@ -53,6 +65,10 @@ void th_decide(th_run *run, th_outcome outcome, const char *reason) {
         endings->ending.outcome = outcome;
         th_format(endings->ending.reason, sizeof endings->ending.reason, "%s", reason);
     }
+}
+
+const th_ending *th_get_ending(const th_run *run) {
+    return run->phase >= TH_ENDED && run->endings.decided ? &run->endings.ending : NULL;
 }
 
 void th_announce_stop(th_run *run) {
@@ -71,5 +87,6 @@ bool th_stop_pending(th_run *run) {
     if (run->eval.open) {
         return !th_eval_goes_on(run);
     }
-    return th_requested(&run->endings, TH_WANTS_STOP);
+    return th_requested(&run->endings, TH_WANTS_STOP) &&
+           (run->comm.ranks == 1 || run->endings.decided);
 }

@@ -34,6 +34,9 @@ static inline bool th_has_requests(const th_endings *endings) {
     return atomic_load_explicit(&endings->requests, memory_order_relaxed) != 0;
 }
 
+/* The earliest of the ranks' limits becomes that of all. Collective. */
+void th_agree_on_limit(th_run *run);
+
 void th_decide(th_run *run, th_outcome outcome, const char *reason);
 
 /* Says that a stop was requested, if one was and this has not been said. Any thread may call it. */

@@ -32,6 +32,7 @@ void th_eval_start(th_run *run, bool fresh) {
     eval->kept.owed |=
         options->read_only || (fresh && options->eval_first && !run->settings.benchmark);
     eval->due_outside_step = eval->kept.owed;
+    eval->owed_from_start = eval->kept.owed && !options->read_only;
 }
 
 void th_eval_begin(th_run *run) {
@@ -195,15 +196,18 @@ static void report_figures(th_run *run) {
 /* A misspelt best_metric would otherwise cost the best model without a word. */
 static void check_goal(th_run *run) {
     const th_options *options = &run->settings.options;
-    const char *metric = run->settings.goal.metric;
+    const th_slot *goal = run->metrics.goal;
     bool chosen = strcmp(options->best_metric, "min:eval/loss") != 0 || options->patience > 0;
-    if (chosen && run->comm.rank == 0 && !run->eval.warned_of_goal && run->eval.sums.length > 0 &&
-        run->metrics.goal->reported_step == TH_UNSET && run->metrics.goal->position == SIZE_MAX) {
+    bool seen = goal->reported_step != TH_UNSET || goal->position != SIZE_MAX ||
+                run->saving.best_scores.length > 0;
+    if (chosen && !seen && run->comm.rank == 0 && !run->eval.warned_of_goal &&
+        !run->settings.benchmark) {
         run->eval.warned_of_goal = true;
-        th_warn(run,
-                "best_metric names \"%s\", which the evaluation did not give; it has names "
-                "such as \"%s\"",
-                metric, TH_ITEMS(sum, run->eval.sums)->name);
+        th_warn(
+            run,
+            "best_metric names \"%s\", which has not been logged or evaluated, so nothing ranks "
+            "and patience does nothing; check the name, and eval_every",
+            goal->name);
     }
 }
 
@@ -221,6 +225,13 @@ void th_eval_end(th_run *run) {
         eval->may_rank |= eval->due_outside_step;
         eval->due_outside_step = false;
     }
+    if (!whole && eval->owed_from_start && run->deadline.reached) {
+        th_fail(run,
+                "the evaluation at step %lld does not fit in a whole launch; give the job more "
+                "time, or evaluate less",
+                (long long)run->progress.step);
+    }
+    eval->owed_from_start = false;
     eval->kept.owed = !whole;
     eval->open = false;
     free(eval->gathered);
@@ -241,6 +252,24 @@ void th_eval_wind_up(th_run *run) {
         eval->open = false;
     }
     th_samples_wind_up(run);
+}
+
+void th_eval_conclude(th_run *run) {
+    th_ending *ending = &run->endings.ending;
+    if (ending->outcome != TH_FINISHED || run->endings.only_looked) {
+        return;
+    }
+    if (run->eval.abandoned) {
+        *ending = (th_ending){TH_STOPPED, "the last evaluation was cut short"};
+    } else if (run->eval.kept.owed && run->comm.rank == 0 && !run->settings.options.read_only) {
+        th_warn(
+            run,
+            "the evaluation at step %lld is still due, and no step is left to take it in; check "
+            "th_due(run, TH_EVAL) after the loop",
+            (long long)run->progress.step);
+    } else if (run->progress.steps_done > 0) {
+        check_goal(run);
+    }
 }
 
 void th_eval_free(th_evaluation *eval) {

@@ -15,8 +15,9 @@ typedef struct th_eval_kept {
 
 typedef struct th_evaluation {
     bool open;
-    bool happened;  /* one began since the last boundary */
-    bool abandoned; /* the latest one was */
+    bool happened;        /* one began since the last boundary */
+    bool abandoned;       /* the latest one was */
+    bool owed_from_start; /* this launch began with one, and has not completed it */
     bool all_done;
     bool due_outside_step;
     bool may_rank; /* the values outside a step are those of an evaluation that was due */
@@ -41,6 +42,9 @@ bool th_eval_goes_on(th_run *run);
 /* At a boundary: deals with an evaluation or samples that the loop left open, and posts samples. */
 void th_eval_wind_up(th_run *run);
 void th_samples_wind_up(th_run *run);
+
+/* At the close: says what was asked for and never came. */
+void th_eval_conclude(th_run *run);
 
 void th_eval_free(th_evaluation *eval);
 

@@ -102,15 +102,17 @@ static void report_gauge(th_run *run, th_running_gauge *gauge) {
 
 void th_report_gauges(th_run *run) {
     th_gauges *gauges = &run->gauges;
-    uint64_t due = run->timers.due;
-    if (run->endings.decided) {
+    uint64_t due = run->endings.decided ? UINT64_MAX : run->timers.due;
+    if (run->endings.decided && !gauges->read_at_end) {
+        gauges->read_at_end = true;
         th_outcome outcome = run->endings.ending.outcome;
-        due = UINT64_MAX;
         th_query_gauges(gauges, due);
         th_await_gauges(gauges, outcome == TH_FINISHED ? FINISH_WAIT_NS : STOP_WAIT_NS);
     }
     for (size_t i = 0; i < gauges->count; i++) {
-        if (gauges->items[i].log_bit & due) {
+        if ((gauges->items[i].log_bit & due) &&
+            gauges->items[i].logged_step != run->progress.step) {
+            gauges->items[i].logged_step = run->progress.step;
             report_gauge(run, &gauges->items[i]);
         }
     }

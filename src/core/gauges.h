@@ -23,6 +23,7 @@ typedef struct th_running_gauge {
     uint64_t query_bit; /* 0 unless it is queried by steps */
     uint64_t log_bit;
     int64_t query_ns; /* 0 unless it is queried by time */
+    int64_t logged_step;
     bool warned;
     th_job job;
     th_buffer histories; /* the thread's own */
@@ -38,6 +39,7 @@ typedef struct th_running_gauge {
 typedef struct th_gauges {
     uint64_t query_bits;
     uint64_t log_bits;
+    bool read_at_end;
     bool warned_of_count;
     size_t count;
     th_running_gauge items[TH_MAX_GAUGES];

@@ -77,7 +77,7 @@ static bool failed(const th_run *run) {
 }
 
 void th_hooks_begin(th_run *run) {
-    for (size_t i = 0; i < run->hooks.count && !failed(run); i++) {
+    for (size_t i = 0; i < run->hooks.count && !(th_hook_brake(run) && failed(run)); i++) {
         const th_hook *hook = &run->hooks.items[i];
         if (hook->begin) {
             hook->begin(run, hook->user);
@@ -87,7 +87,7 @@ void th_hooks_begin(th_run *run) {
 
 void th_hooks_ready(th_run *run) {
     th_pick_calls(&run->hooks, 0);
-    for (size_t i = 0; i < run->hooks.count && !failed(run); i++) {
+    for (size_t i = 0; i < run->hooks.count && !(th_hook_brake(run) && failed(run)); i++) {
         const th_hook *hook = &run->hooks.items[i];
         if (hook->ready) {
             hook->ready(run, hook->user);

@@ -10,6 +10,10 @@ int64_t th_step(const th_run *run) {
     return run->progress.step;
 }
 
+bool th_in_step(const th_run *run) {
+    return run->phase == TH_STEPPING;
+}
+
 int64_t th_epoch(const th_run *run) {
     return run->progress.epoch;
 }
@@ -26,6 +30,10 @@ void th_end_of_input(th_run *run) {
     th_finish(run, "the input ended");
 }
 
+static bool at_limit(const th_run *run) {
+    return run->progress.last_step >= 0 && run->progress.step >= run->progress.last_step;
+}
+
 void th_set_step(th_run *run, int64_t step) {
     th_disturb(run);
     if (run->phase != TH_STEPPING || step < run->done_step || step > TH_MAX_COUNT) {
@@ -36,11 +44,10 @@ void th_set_step(th_run *run, int64_t step) {
     } else if (run->iteration != TH_FINDS_NO_INPUT) {
         run->iteration = step == run->done_step ? TH_STANDS_STILL : TH_ADVANCES;
         th_move_to_step(run, step == run->done_step ? step + 1 : step);
+        run->timers.due |= th_timers_fire_steps(&run->timers, run->progress.step);
+        run->timers.due |= at_limit(run) ? run->timers.at_last : 0;
+        th_pick_calls(&run->hooks, run->timers.due);
     }
-}
-
-static bool at_limit(const th_run *run) {
-    return run->progress.last_step >= 0 && run->progress.step >= run->progress.last_step;
 }
 
 /* A run whose last evaluation a stop cut short is not finished. */
@@ -112,12 +119,27 @@ static bool ranks_are_in_step(const th_run *run) {
            run->endings.ending.outcome != TH_FAILED;
 }
 
+/* For an ending that came after the last step's record. */
+static void report_last_gauges(th_run *run) {
+    const th_metrics *metrics = &run->metrics;
+    size_t first = metrics->reported_count;
+    th_report_gauges(run);
+    if (metrics->reported_count > first) {
+        th_post(run, (th_record){.kind = TH_RECORD_STEP,
+                                 .values = metrics->reported + first,
+                                 .count = metrics->reported_count - first});
+    }
+}
+
 static void conclude(th_run *run, bool periodic) {
-    th_post(run, (th_record){.kind = TH_RECORD_LOOP_END});
-    th_saving_conclude(run, periodic);
-    if (ranks_are_in_step(run)) {
+    th_agree_on_requests(run); /* a reporting hook may have failed since */
+    if (ranks_are_in_step(run) && run->progress.steps_done > 0) {
+        report_last_gauges(run);
         th_compare_ranks(run, true);
     }
+    th_post(run, (th_record){.kind = TH_RECORD_LOOP_END});
+    th_saving_conclude(run, periodic);
+    th_note_written(run);
     th_clear_values(&run->metrics);
     const th_evaluation *eval = &run->eval;
     bool evaluates = (run->timers.at_last & th_bit(TH_EVAL)) || eval->kept.owed;
@@ -153,7 +175,7 @@ HOT void complete_step(th_run *run) {
     run->progress.elapsed_ns = th_now(run);
     th_enter(run, TH_RUNNING_HOOKS);
     count_step(run);
-    th_make_calls(run, run->hooks.due[TH_AFTER_STEP], &run->endings);
+    th_make_calls(run, run->hooks.due[TH_AFTER_STEP], th_hook_brake(run));
 }
 
 HOT void call_reporting_hooks(th_run *run) {
@@ -181,7 +203,7 @@ static void withdraw_iteration(th_run *run) {
     run->progress.elapsed_ns = th_now(run);
     if (run->iteration == TH_STANDS_STILL) {
         run->progress.repeats++;
-        th_make_calls(run, run->hooks.due[TH_AFTER_STEP], &run->endings);
+        th_make_calls(run, run->hooks.due[TH_AFTER_STEP], th_hook_brake(run));
     }
     th_clear_values(&run->metrics);
     th_move_to_step(run, run->done_step);
@@ -264,7 +286,7 @@ static void begin_step(th_run *run) {
         th_trace_begin(run);
     }
     th_enter(run, TH_RUNNING_HOOKS);
-    th_make_calls(run, run->hooks.due[TH_BEFORE_STEP], &run->endings);
+    th_make_calls(run, run->hooks.due[TH_BEFORE_STEP], th_hook_brake(run));
     th_enter(run, TH_IN_STEP);
     /* Other ranks are in the step by now and may wait for this one, so it would have to go along.
      */
@@ -279,7 +301,7 @@ void th_settle_between_steps(th_run *run) {
     th_eval_wind_up(run);
     run->progress.elapsed_ns = th_now(run);
     if (run->eval.may_rank) {
-        th_make_calls(run, run->hooks.due[TH_BETWEEN_STEPS], &run->endings);
+        th_make_calls(run, run->hooks.due[TH_BETWEEN_STEPS], th_hook_brake(run));
     }
     finish_at_limit(run);
     th_agree(run);
@@ -291,6 +313,7 @@ void th_settle_between_steps(th_run *run) {
 }
 
 static void first_boundary(th_run *run, bool closing) {
+    th_agree_on_limit(run);
     th_post_parameters(run);
     th_settle_between_steps(run);
     double any_closing = closing;

@@ -4,8 +4,17 @@
 #include "core/run.h"
 #include "formats/events.h"
 
+/* A program that logs a text after its loop does so again each time that it is launched. */
+static bool was_written_before(th_run *run, const char *name) {
+    th_slot *slot = run->started && run->phase != TH_STEPPING ? th_slot_for(run, name) : NULL;
+    if (slot) {
+        slot->reported_step = run->progress.step;
+    }
+    return slot && slot->written_step == run->progress.step && run->progress.steps_done == 0;
+}
+
 static bool should_post(th_run *run, const char *name, size_t bytes) {
-    if (!th_check_name(run, name) || run->comm.rank != 0) {
+    if (!th_check_name(run, name) || run->comm.rank != 0 || was_written_before(run, name)) {
         return false;
     }
     if (bytes > TH_MAX_MEDIA_BYTES) {

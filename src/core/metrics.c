@@ -140,6 +140,7 @@ th_slot *th_slot_for(th_run *run, const char *name) {
     slot->known_as = slot->name;
     slot->position = SIZE_MAX;
     slot->reported_step = TH_UNSET;
+    slot->written_step = TH_UNSET;
     slot->chosen = th_matches(run->settings.options.log_metrics, name);
     metrics->slots[metrics->count++] = slot;
     *probe(metrics, name) = (uint16_t)metrics->count;

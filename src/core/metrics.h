@@ -35,7 +35,7 @@ typedef struct th_slot {
     double combined; /* the latest of all ranks together, for a metric with a reduction */
     bool was_combined;
     bool chosen;               /* by log_metrics */
-    bool written_before;       /* an earlier launch wrote it at the restored step */
+    int64_t written_step;      /* at which the loop, or an earlier launch, wrote it last */
     struct th_slot **elements; /* of a vector */
 } th_slot;
 
@@ -102,6 +102,9 @@ static inline void th_clear_values(th_metrics *metrics) {
 
 /* Adds a value, and those derived from it, to an array of th_value. */
 void th_add_with_derived(const th_metrics *metrics, th_buffer *list, th_value value);
+
+/* Notes that what was reported for this step is in the logs. */
+void th_note_written(th_run *run);
 
 /* Reports all that was logged outside a step, and takes out what is in the logs already. */
 void th_report_between_steps(th_run *run);

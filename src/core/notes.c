@@ -66,11 +66,8 @@ static json_t *collect_scores(th_run *run) {
 static json_t *names_written(const th_run *run) {
     json_t *names = json_array();
     for (size_t i = 0; i < run->metrics.count; i++) {
-        th_slot *slot = run->metrics.slots[i];
-        if (slot->position < run->metrics.all_count) {
-            slot->reported_step = run->progress.step; /* for an amendment after the loop */
-        }
-        if (slot->reported_step == run->progress.step) {
+        const th_slot *slot = run->metrics.slots[i];
+        if (slot->written_step == run->progress.step) {
             json_array_append_new(names, json_string(slot->name));
         }
     }
@@ -85,9 +82,10 @@ static json_t *describe_run(const th_run *run) {
     const th_options *options = &run->settings.options;
     int64_t samples_per_step =
         options->batch_size > 0 ? options->batch_size * run->comm.ranks : TH_UNSET;
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "finished",
+    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "finished",
                      th_json_text(run->saving.as_finished ? run->endings.ending.reason : NULL),
-                     "last_step", count_or_null(run->progress.last_step), "patience",
+                     "last_step", count_or_null(run->progress.last_step), "more_steps",
+                     count_or_null(options->more_steps), "patience",
                      count_or_null(options->patience), "start_from",
                      th_json_text(options->start_from), "seed", count_or_null(options->seed),
                      "dataset_size", count_or_null(options->dataset_size), "samples_per_step",
@@ -101,12 +99,17 @@ void th_make_notes(th_run *run, bool periodic) {
     int64_t epoch_steps = run->progress.steps_per_epoch;
     saving->kept.periodic_saves += periodic;
     saving->kept.last_finite_step = saving->last_finite_step;
+    th_note_written(run);
     th_update_account(run);
     th_timers_prepare_save(&run->timers, th_now(run));
     manifest->step = saving->step;
     manifest->epochs_done = epoch_steps > 0 ? saving->step / epoch_steps : 0;
     manifest->permanent |=
         periodic && keep_every > 0 && saving->kept.periodic_saves % keep_every == 0;
+    if (th_score_ranks(run) && !manifest->ranked_by[0]) {
+        th_format(manifest->ranked_by, sizeof manifest->ranked_by, "%s",
+                  run->settings.options.best_metric);
+    }
     manifest->scores = collect_scores(run);
     manifest->run = describe_run(run);
     manifest->hooks = th_remembered_json(&run->state);
@@ -119,8 +122,7 @@ void th_read_notes(th_run *run) {
     for (size_t i = 0; i < json_array_size(written); i++) {
         th_slot *slot = th_slot_for(run, json_string_value(json_array_get(written, i)));
         if (slot) {
-            slot->written_before = true;
-            slot->reported_step = run->progress.step;
+            slot->written_step = run->progress.step;
         }
     }
 }

@@ -87,12 +87,15 @@ static bool finish_if_finished(th_run *run, const th_source *source) {
     const th_options *options = &run->settings.options;
     const json_t *notes = run->saving.saved.run;
     const char *reason = json_string_value(json_object_get(notes, "finished"));
-    if (!reason || source->named || options->read_only || options->more_steps > 0 ||
+    bool has_new_allotment =
+        options->more_steps > 0 &&
+        options->more_steps != json_integer_value(json_object_get(notes, "more_steps"));
+    if (!reason || source->named || options->read_only || has_new_allotment ||
         was_raised(notes, "last_step", run->progress.last_step) ||
         was_raised(notes, "patience", options->patience)) {
         return false;
     }
-    th_print(run, "this run has finished already; to go on, raise its limit or set more_steps");
+    th_print(run, "this run has finished already; to go on, raise the option that ended it");
     th_finish(run, reason);
     return true;
 }
@@ -133,6 +136,7 @@ static bool get_ready(th_run *run, th_source *source, th_error *error) {
     th_timers_start(run);
     th_eval_start(run, !source->resumed);
     th_hooks_ready(run);
+    th_agree_on_limit(run);
     bool finished = finish_if_finished(run, source) ||
                     (run->saving.saved_step >= 0 && run->progress.last_step >= 0 &&
                      run->progress.step >= run->progress.last_step);
@@ -145,6 +149,7 @@ bool th_restore(th_run *run) {
         return run->started && run->phase != TH_INERT && run->endings.ending.outcome != TH_FAILED;
     }
     th_enter(run, TH_RESTORING);
+    th_beat(&run->activity, 0);
     th_hooks_begin(run);
     run->phase = TH_RESTORED;
     th_source source = {0};

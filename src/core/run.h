@@ -94,6 +94,12 @@ static inline void th_move_to_step(th_run *run, int64_t step) {
     }
 }
 
+/* What makes a failure skip the remaining hooks. With other ranks nothing does, since a hook may
+ * hold a collective of its own. */
+static inline const th_endings *th_hook_brake(const th_run *run) {
+    return run->comm.ranks == 1 ? &run->endings : NULL;
+}
+
 static inline void th_enter(th_run *run, th_doing doing) {
     if (run->trace.on) {
         th_trace_phase(run, run->activity.doing);
@@ -110,6 +116,7 @@ static inline void th_disturb(th_run *run) {
 static inline int64_t th_count_pause(th_run *run, int64_t since_ns, int64_t *total_ns) {
     int64_t pause = th_now(run) - since_ns;
     run->step_start_ns += pause;
+    run->spans.paused_ns += pause;
     *total_ns += pause;
     return pause;
 }

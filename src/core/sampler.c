@@ -87,7 +87,7 @@ size_t th_sampler_batch(const th_sampler *given, int64_t step, int64_t *indices)
     int64_t left = sampler.dataset_size - first;
     th_range share = share_of(left < step_size ? left : step_size, sampler.rank, sampler.ranks);
     shuffle order = make_shuffle(sampler.dataset_size, sampler.seed, (step - 1) / steps);
-    for (int64_t i = share.begin; i < share.end; i++) {
+    for (int64_t i = share.begin; indices && i < share.end; i++) {
         indices[i - share.begin] = sample_at(&order, first + i);
     }
     return (size_t)(share.end - share.begin);

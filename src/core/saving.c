@@ -275,6 +275,7 @@ static bool start_manifest(th_run *run, bool periodic) {
     if (saving->amending) {
         manifest->state = saved->state;
         manifest->permanent = saved->permanent;
+        memcpy(manifest->ranked_by, saved->ranked_by, sizeof saved->ranked_by);
     }
     if (saving->amending && has_rank_files) {
         memcpy(manifest->rank_files, saved->rank_files,

@@ -52,13 +52,25 @@ static bool add_folder(candidates *list, const th_run *run, const char *path, th
     return ok;
 }
 
+/* A program that only evaluates need not repeat the training run's best_metric. */
+static const th_listed *best_as_recorded(const th_run *run) {
+    th_catalog recorded = {0};
+    th_error ignored;
+    th_catalog_scan_as_recorded(&recorded, run->settings.folder.text, &ignored);
+    const th_listed *best = th_catalog_next_best(&recorded, NULL);
+    best = best ? th_catalog_find(&run->saving.catalog, best->step) : NULL;
+    th_catalog_free(&recorded);
+    return best;
+}
+
 static const th_listed *find_own(const th_run *run, const char *name) {
     const th_catalog *catalog = &run->saving.catalog;
     const char *folder = run->settings.folder.text;
     int64_t step = 0;
     th_error ignored;
     if (th_is_word(name, "best")) {
-        return th_catalog_next_best(catalog, NULL);
+        return th_catalog_next_best(catalog, NULL) ? th_catalog_next_best(catalog, NULL)
+                                                   : best_as_recorded(run);
     }
     if (th_read_count(strncmp(name, "step-", 5) == 0 ? name + 5 : name, INT64_MAX, &step,
                       &ignored)) {
@@ -124,6 +136,11 @@ static bool list_checkpoints(candidates *list, th_run *run, th_error *error) {
     if (name && !th_is_word(name, "latest") && !same_file(name, settings->folder.text) &&
         !start_from_is_spent(run)) {
         return list_named(list, run, name, error);
+    }
+    if (name && start_from_is_spent(run)) {
+        th_print(run,
+                 "start_from=%s took effect in an earlier launch, so this one goes on from there",
+                 name);
     }
     list->own = true;
     add_newest_first(list, catalog);
@@ -229,10 +246,11 @@ static th_verdict try_in_turn(th_run *run, const candidates *list, attempt try, 
             th_terminal_notice("warning: trying an older checkpoint", error->message);
         }
     }
-    th_set_error(error,
-                 "%s. No whole checkpoint is left to use, and nothing was changed; bring back "
-                 "a copy, or use another dir",
-                 first.message);
+    th_set_error(
+        error, "%s. Nothing was changed; %s", first.message,
+        list->named
+            ? "name another checkpoint in start_from"
+            : "no whole checkpoint is left there, so bring back a copy, or use another dir");
     return TH_DAMAGED;
 }
 

@@ -120,6 +120,7 @@ void th_span_begin(th_run *run, const char *name) {
         nvtxRangePushA(kind->name);
         int depth = ++track->depth;
         track->open[depth] = kind;
+        track->paused_ns[depth] = atomic_load_explicit(&run->spans.paused_ns, memory_order_relaxed);
         track->began_ns[depth] = th_now(run);
     } else if (!run->forked) {
         warn_of_limit(run, name);
@@ -130,13 +131,13 @@ void th_span_begin(th_run *run, const char *name) {
 }
 
 static inline void count_span(th_run *run, const th_track *track, th_span_kind *kind,
-                              int64_t began_ns, int64_t ended_ns) {
+                              int64_t began_ns, int64_t ended_ns, int64_t paused_ns) {
     /* The loop's forward pass may also serve an evaluation, which is no part of the step time. */
     th_doing doing = atomic_load_explicit(&run->activity.doing, memory_order_relaxed);
     if (doing == TH_IN_STEP || (doing >= TH_RUNNING_HOOKS && doing <= TH_REPORTING)) {
         int64_t total_ns = atomic_load_explicit(&kind->total_ns, memory_order_relaxed);
-        atomic_store_explicit(&kind->total_ns, total_ns + ended_ns - began_ns,
-                              memory_order_relaxed);
+        total_ns += ended_ns - began_ns > paused_ns ? ended_ns - began_ns - paused_ns : 0;
+        atomic_store_explicit(&kind->total_ns, total_ns, memory_order_relaxed);
     }
     if (atomic_load_explicit(&run->trace.takes_spans, memory_order_relaxed)) {
         th_trace_add(run, track->number, kind->name, began_ns, ended_ns);
@@ -155,7 +156,9 @@ void th_span_end(th_run *run) {
         warn_of_balance(run, "one ended that had not begun", "");
     } else {
         int depth = track->depth--;
-        count_span(run, track, track->open[depth], track->began_ns[depth], now_ns);
+        int64_t paused_ns = atomic_load_explicit(&run->spans.paused_ns, memory_order_relaxed);
+        count_span(run, track, track->open[depth], track->began_ns[depth], now_ns,
+                   paused_ns - track->paused_ns[depth]);
         nvtxRangePop();
     }
 }
@@ -169,7 +172,7 @@ void th_span_add(th_run *run, const char *track_name, const char *name, int64_t 
     th_track *track = is_valid_name(track_name) ? find_track(&run->spans, track_name) : NULL;
     th_span_kind *kind = track ? find_kind(track, &track->root, name) : NULL;
     if (kind && duration_ns >= 0 && start_ns >= 0 && duration_ns <= INT64_MAX / 4 - start_ns) {
-        count_span(run, track, kind, start_ns, start_ns + duration_ns);
+        count_span(run, track, kind, start_ns, start_ns + duration_ns, 0);
     } else if (kind) {
         warn_of_balance(run, " has a negative time", name);
     } else {

@@ -30,7 +30,8 @@ typedef struct th_track {
     int dropped_depth;                         /* spans that were begun past a limit */
     th_span_kind *open[TH_MAX_SPAN_DEPTH + 1]; /* the first is the root */
     int64_t began_ns[TH_MAX_SPAN_DEPTH + 1];
-    th_span_kind root; /* its name is the track's, or empty for a thread */
+    int64_t paused_ns[TH_MAX_SPAN_DEPTH + 1]; /* the run's total when each began */
+    th_span_kind root;                        /* its name is the track's, or empty for a thread */
     pthread_t thread;
     int number;
     struct th_track *next;
@@ -40,7 +41,8 @@ typedef struct th_track {
 
 typedef struct th_spans {
     _Atomic(th_track *) tracks;
-    uint64_t identity; /* never that of another run */
+    uint64_t identity;         /* never that of another run */
+    _Atomic int64_t paused_ns; /* all that was left out of the step time */
     atomic_bool warned_of_balance;
     atomic_bool warned_of_limit;
     pthread_mutex_t mutex; /* for adding a track, and for named tracks */

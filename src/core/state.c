@@ -28,7 +28,8 @@ static bool add_tensor(th_tensors *tensors, const th_provider *provider, const t
     th_tensor tensor;
     uint64_t bytes = 0;
     if (!th_take_struct(&tensor, sizeof tensor, given, "th_tensor", error) ||
-        !check_name("tensor", tensor.name, error)) {
+        !((provider && tensor.name && !tensor.name[0]) ||
+          check_name("tensor", tensor.name, error))) {
         return false;
     }
     if (!th_measure_tensor(&tensor, &bytes, error)) {
@@ -63,11 +64,6 @@ void th_list(th_listing *listing, const th_tensor *tensor) {
         listing->ok && add_tensor(listing->tensors, listing->provider, tensor, listing->error);
 }
 
-static bool lies_under(const char *name, const char *prefix) {
-    size_t length = strlen(prefix);
-    return strncmp(name, prefix, length) == 0 && name[length] == '/';
-}
-
 static bool add_provider(th_state *state, const th_provider *given, th_error *error) {
     th_provider provider;
     if (!th_take_struct(&provider, sizeof provider, given, "th_provider", error) ||
@@ -80,8 +76,7 @@ static bool add_provider(th_state *state, const th_provider *given, th_error *er
     }
     for (size_t i = 0; i < state->provider_count; i++) {
         const char *other = state->providers[i]->name;
-        if (strcmp(other, provider.name) == 0 || lies_under(other, provider.name) ||
-            lies_under(provider.name, other)) {
+        if (th_name_below(other, provider.name) || th_name_below(provider.name, other)) {
             return th_set_error(error,
                                 "the names of providers \"%.300s\" and \"%.300s\" overlap; "
                                 "rename one",
@@ -110,7 +105,7 @@ void th_provide(th_run *run, const th_provider *provider) {
 
 const th_provider *th_provider_of(const th_state *state, const char *name) {
     for (size_t i = 0; i < state->provider_count; i++) {
-        if (lies_under(name, state->providers[i]->name)) {
+        if (th_name_below(state->providers[i]->name, name)) {
             return state->providers[i];
         }
     }
@@ -146,7 +141,7 @@ bool th_restore_provider(const th_provider *provider, const th_tensors *tensors,
     for (size_t i = 0; i < tensors->count; i++) {
         th_tensor tensor = tensors->items[i].tensor;
         if (tensors->items[i].provider == provider && tensor.data) {
-            tensor.name += strlen(provider->name) + 1;
+            tensor.name = th_name_below(provider->name, tensor.name);
             th_buffer_add(&own, &tensor, sizeof tensor);
         }
     }
@@ -202,9 +197,7 @@ static bool describe_shared(const th_run *run, th_buffer *lines) {
         const th_metric *metric = run->metrics.reduced[i]->metric;
         th_buffer_print(lines, "metric \"%s\" as a %s\n", metric->name, words[metric->reduction]);
     }
-    for (int i = 0; i < run->timers.count; i++) {
-        th_buffer_print(lines, "a cadence for %s\n", strchr(run->timers.items[i].key, '/') + 1);
-    }
+    th_timers_describe(&run->timers, lines);
     return per_rank;
 }
 

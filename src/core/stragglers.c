@@ -67,6 +67,7 @@ static finding find_slowest(const th_part *parts, int ranks, double busy_ns) {
 
 typedef struct report {
     double work_ns;
+    int64_t data_ns;
     char host[72];
 } report;
 
@@ -94,7 +95,7 @@ static void judge(th_run *run, const th_part *parts, double busy_ns, int64_t ste
 void th_compare_ranks(th_run *run, bool whole_launch) {
     th_stragglers *stragglers = &run->stragglers;
     int64_t timed = run->progress.steps_done - run->settings.options.warmup_steps;
-    if (run->comm.ranks == 1 || timed <= 0) {
+    if (run->comm.ranks == 1) {
         return;
     }
     if (whole_launch) {
@@ -102,15 +103,21 @@ void th_compare_ranks(th_run *run, bool whole_launch) {
         stragglers->window_steps = 0;
     }
     report own = {.work_ns = (double)(stragglers->work_ns - stragglers->window_work_ns)};
+    own.data_ns = run->spans.data_ns;
     th_host_name(own.host, sizeof own.host);
     th_error ignored; /* without memory there is only no comparison */
     th_part *parts = th_gather_parts(run, &own, sizeof own, &ignored);
     int64_t steps = timed - stragglers->window_steps;
+    for (int rank = 0; parts && rank < run->comm.ranks; rank++) {
+        int64_t data_ns = ((const report *)parts[rank].data)->data_ns;
+        stragglers->longest_data_ns =
+            data_ns > stragglers->longest_data_ns ? data_ns : stragglers->longest_data_ns;
+    }
     if (parts && run->comm.rank == 0 && steps > 0) {
         double usual_step_ns = (double)run->progress.busy_ns / (double)run->progress.steps_done;
         judge(run, parts, usual_step_ns * (double)steps, steps, whole_launch);
     }
     free(parts);
     stragglers->window_work_ns = stragglers->work_ns;
-    stragglers->window_steps = timed;
+    stragglers->window_steps = timed > 0 ? timed : 0;
 }

@@ -13,6 +13,8 @@ typedef struct th_stragglers {
     int64_t window_work_ns;
     int64_t window_steps;
 
+    int64_t longest_data_ns; /* any rank's wait for data, which the others share */
+
     int suspect;
     int windows; /* in a row in which it was slow */
     bool named;

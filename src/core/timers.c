@@ -154,6 +154,22 @@ bool th_timer_fires_within(const th_run *run, int number, int64_t steps) {
            (timer->period_ns > 0 && timer->fired_ns + timer->period_ns <= progress->elapsed_ns);
 }
 
+void th_timers_describe(const th_timers *timers, th_buffer *lines) {
+    const char *own_affairs = "hook \"console\", gauge *queries";
+    for (int i = 0; i < timers->count; i++) {
+        const th_timer *timer = &timers->items[i];
+        const char *owner = strchr(timer->key, '/') + 1;
+        th_buffer_print(lines, "a cadence for %s", owner);
+        if (!th_matches(own_affairs, owner)) {
+            th_buffer_print(lines, " of %lld steps and %g s%s",
+                            timers->every_step & th_bit(i) ? 1 : (long long)timer->steps,
+                            th_seconds(timer->period_ns),
+                            timers->at_last & th_bit(i) ? ", and the last step" : "");
+        }
+        th_buffer_add_text(lines, "\n");
+    }
+}
+
 void th_timers_prepare_save(th_timers *timers, int64_t now_ns) {
     for (int i = 0; i < timers->count; i++) {
         th_timer *timer = &timers->items[i];

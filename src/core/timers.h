@@ -6,6 +6,7 @@
 #include <trainhooks.h>
 
 #include "formats/cadence.h"
+#include "system/buffer.h"
 
 /* The bits must fit in a double, which carries them between ranks. */
 #define TH_MAX_TIMERS 52
@@ -63,6 +64,9 @@ uint64_t th_timers_fire_times(th_timers *timers, int64_t now_ns);
 void th_timer_restart(th_run *run, int timer, int64_t now_ns);
 
 bool th_timer_fires_within(const th_run *run, int timer, int64_t steps);
+
+/* Adds a line for each, for the ranks to compare. */
+void th_timers_describe(const th_timers *timers, th_buffer *lines);
 
 void th_timers_prepare_save(th_timers *timers, int64_t now_ns);
 

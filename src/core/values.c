@@ -223,6 +223,15 @@ void th_report_summary(th_run *run, const th_value *values, size_t count) {
     }
 }
 
+void th_note_written(th_run *run) {
+    for (size_t i = 0; i < run->metrics.count; i++) {
+        th_slot *slot = run->metrics.slots[i];
+        if (slot->position < run->metrics.all_count || slot->reported_step == run->progress.step) {
+            slot->written_step = run->progress.step;
+        }
+    }
+}
+
 void th_report_between_steps(th_run *run) {
     th_metrics *metrics = &run->metrics;
     for (size_t i = 0; i < metrics->logged_count; i++) {
@@ -233,7 +242,13 @@ void th_report_between_steps(th_run *run) {
     size_t kept = 0;
     for (size_t i = 0; i < metrics->reported_count; i++) {
         th_slot *slot = metrics->slots[metrics->reported[i].metric->index];
-        if (slot->written_before && run->progress.step == run->progress.start_step) {
+        if (slot->written_step == run->progress.step) {
+            if (run->progress.steps_done > 0 && run->comm.rank == 0) {
+                th_warn(run,
+                        "\"%s\" has a value at step %lld already, so %g is not logged; give it "
+                        "another name",
+                        slot->name, (long long)run->progress.step, metrics->reported[i].value);
+            }
             slot->reported.stamp = 0;
         } else {
             slot->reported.index = kept;

@@ -108,12 +108,13 @@ static json_t *describe_logs(const th_log_marks *marks) {
 
 void th_manifest_write(th_buffer *text, const th_manifest *manifest) {
     json_t *root =
-        json_pack("{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:O, s:O, s:O}", "format", FORMAT_NAME,
-                  "format_version", TH_FORMAT_VERSION, "step", (json_int_t)manifest->step,
-                  "epochs_done", (json_int_t)manifest->epochs_done, "ranks",
-                  (json_int_t)manifest->ranks, "permanent", manifest->permanent, "files",
-                  describe_files(manifest), "logs", describe_logs(&manifest->logs), "scores",
-                  manifest->scores, "run", manifest->run, "hooks", manifest->hooks);
+        json_pack("{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:o, s:O, s:O, s:O}", "format",
+                  FORMAT_NAME, "format_version", TH_FORMAT_VERSION, "step",
+                  (json_int_t)manifest->step, "epochs_done", (json_int_t)manifest->epochs_done,
+                  "ranks", (json_int_t)manifest->ranks, "permanent", manifest->permanent,
+                  "ranked_by", th_json_text(manifest->ranked_by[0] ? manifest->ranked_by : NULL),
+                  "files", describe_files(manifest), "logs", describe_logs(&manifest->logs),
+                  "scores", manifest->scores, "run", manifest->run, "hooks", manifest->hooks);
     th_json_add(text, root, JSON_INDENT(2));
     json_decref(root);
     if (!text->failed) {
@@ -178,6 +179,8 @@ static bool read_logs(const json_t *logs, th_log_marks *marks) {
 
 static bool read_fields(json_t *root, th_manifest *manifest) {
     manifest->permanent = json_is_true(json_object_get(root, "permanent"));
+    th_format(manifest->ranked_by, sizeof manifest->ranked_by, "%s",
+              th_json_get_text(root, "ranked_by"));
     manifest->scores = json_incref(json_object_get(root, "scores"));
     manifest->run = json_incref(json_object_get(root, "run"));
     manifest->hooks = json_incref(json_object_get(root, "hooks"));

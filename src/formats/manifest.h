@@ -3,6 +3,8 @@
 #ifndef TH_FORMATS_MANIFEST_H
 #define TH_FORMATS_MANIFEST_H
 
+#include <trainhooks/metrics.h>
+
 #include "system/json.h"
 
 #define TH_FORMAT_VERSION 1
@@ -52,7 +54,8 @@ typedef struct th_manifest {
     int64_t step;
     int64_t epochs_done;
     int64_t ranks;
-    bool permanent; /* retention leaves it alone */
+    bool permanent;                  /* retention leaves it alone */
+    char ranked_by[TH_MAX_NAME + 1]; /* the best_metric by which it was among the best, or empty */
     th_file_seal state;
     th_file_seal *rank_files; /* one a rank, or NULL where there is no per-rank state */
     th_log_marks logs;

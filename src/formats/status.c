@@ -15,7 +15,7 @@ const th_time_part_text th_time_parts[TH_TIME_PARTS] = {
     [TH_TIME_EVALUATION] = {"evaluation", "evaluation", "Evaluation and samples",
                             "make eval_every or samples_every longer"},
     [TH_TIME_CHECKPOINTS] = {"checkpoints", "checkpoint pauses", "Pausing for checkpoints",
-                             "make checkpoint_every longer, or use a faster disk"},
+                             "save less often (checkpoint_every, best_metric)"},
     [TH_TIME_STARTUP] = {"startup", "start-up", "Starting up", "longer launches would spread it"},
     [TH_TIME_REDONE] = {"redone", "redone steps", "Redoing steps after restarts",
                         "make checkpoint_every shorter"},

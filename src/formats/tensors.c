@@ -98,7 +98,8 @@ th_form_text th_describe_form(const th_tensor *tensor) {
 
 th_stored *th_tensors_add(th_tensors *list, const char *prefix, const th_tensor *tensor) {
     th_buffer name = {0};
-    th_buffer_print(&name, "%s%s%s", prefix ? prefix : "", prefix ? "/" : "", tensor->name);
+    th_buffer_print(&name, "%s%s%s", prefix ? prefix : "", prefix && tensor->name[0] ? "/" : "",
+                    tensor->name);
     th_stored item = {.tensor = *tensor, .bytes = th_tensor_bytes(tensor)};
     item.tensor.name = name.data;
     if (name.failed || !th_buffer_add(&list->storage, &item, sizeof item)) {
@@ -107,6 +108,14 @@ th_stored *th_tensors_add(th_tensors *list, const char *prefix, const th_tensor 
     }
     list->items = TH_ITEMS(th_stored, list->storage);
     return &list->items[list->count++];
+}
+
+const char *th_name_below(const char *prefix, const char *name) {
+    size_t length = strlen(prefix);
+    if (strncmp(name, prefix, length) != 0 || (name[length] != '/' && name[length] != '\0')) {
+        return NULL;
+    }
+    return name + length + (name[length] == '/');
 }
 
 static int by_name(const void *left, const void *right) {

@@ -43,6 +43,9 @@ typedef struct th_tensors {
  * result is valid until the list changes. */
 th_stored *th_tensors_add(th_tensors *list, const char *prefix, const th_tensor *tensor);
 
+/* The reverse: what follows the prefix in a stored name, or NULL if the name is not below it. */
+const char *th_name_below(const char *prefix, const char *name);
+
 void th_tensors_sort_by_name(th_tensors *list);
 
 /* In a list that is sorted by name. */

@@ -178,9 +178,16 @@ static void take_answers(gpu_gauge *self, int number, th_readings *readings) {
     th_buffer_free(&missing);
 }
 
+/* The program may pick its device after th_open, and CUDA has the last word. */
+static bool cuda_has_news(const gpu_gauge *self) {
+    char uuids[TH_MAX_GPUS][TH_GPU_TEXT];
+    return self->start_code == TH_NVML_SUCCESS && !self->choice.by_cuda && !self->left &&
+           th_ask_cuda(uuids, TH_MAX_GPUS) >= 0;
+}
+
 static void read_gpus(void *user, th_readings *readings) {
     gpu_gauge *self = user;
-    if (self->finder.running || (self->choice.needs_cuda && !run_finder(self))) {
+    if (self->finder.running || (cuda_has_news(self) && !run_finder(self))) {
         return;
     }
     warn_once(self, &self->warned_of_choice, self->choice.complaint.message);

@@ -162,6 +162,7 @@ static bool choose_by_cuda(const th_nvml *nvml, const th_gpu_list *all, th_gpu_c
         add_gpu(nvml, &choice->chosen, whole ? whole : by_name(nvml, all, entry), (unsigned)i);
     }
     choice->usable = count;
+    choice->by_cuda = count >= 0;
     return count >= 0;
 }
 

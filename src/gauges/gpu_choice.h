@@ -29,7 +29,8 @@ typedef struct th_gpu_wish {
 typedef struct th_gpu_choice {
     th_gpu_list chosen;
     int usable;         /* by this process */
-    bool needs_cuda;    /* only CUDA can tell which they are; ask again later */
+    bool by_cuda;       /* CUDA said which they are */
+    bool needs_cuda;    /* only CUDA can tell which they are */
     th_error complaint; /* empty, or a warning */
 } th_gpu_choice;
 

@@ -3,7 +3,7 @@
 
 #define KEY "limits/more_steps"
 
-/* Checkpoints hold this, so that a launch that was cut short keeps its target when it is run again.
+/* Checkpoints hold this, so that the same command has the same target, however often it is run.
  */
 typedef struct allotment {
     int64_t steps;
@@ -12,7 +12,7 @@ typedef struct allotment {
 
 static void allot_more_steps(th_run *run, allotment *kept, int64_t steps) {
     th_recall(run, KEY, kept, sizeof *kept);
-    if (kept->steps != steps || kept->target <= th_step(run)) {
+    if (kept->steps != steps || kept->target == 0) {
         *kept = (allotment){steps, th_step(run) + steps};
     }
     th_remember(run, KEY, kept, sizeof *kept);

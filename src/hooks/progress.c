@@ -82,6 +82,16 @@ static void after_step(th_run *run, void *user) {
     self->last = *now;
 }
 
+/* A stop comes unannounced, and the status must not end with the values of an earlier step. */
+static void end(th_run *run, void *user, th_outcome outcome) {
+    (void)outcome;
+    const reporter *self = user;
+    if (self->kind == TH_RECORD_STATUS &&
+        th_get_progress(run)->steps_done > self->last.steps_done) {
+        after_step(run, user);
+    }
+}
+
 void th_add_progress(th_run *run, th_record_kind kind, const char *every, bool smooth) {
     reporter *self = th_new_hook_state(run, sizeof *self);
     if (self) {
@@ -89,7 +99,7 @@ void th_add_progress(th_run *run, th_record_kind kind, const char *every, bool s
         self->smooth = smooth;
         th_add_hook(run,
                     &TH_HOOK(.name = kind == TH_RECORD_STATUS ? "status" : "console", .user = self,
-                             .every = every, .ready = ready, .after_step = after_step,
+                             .every = every, .ready = ready, .after_step = after_step, .end = end,
                              .release = free, .at_ends = true, .reporting = true));
     }
 }

@@ -1,4 +1,5 @@
-/* SIGTERM, SIGUSR1 and SIGINT ask every open run to stop. A second Ctrl-C ends the process. */
+/* SIGTERM, SIGUSR1 and SIGINT ask every open run to stop. A second Ctrl-C does what one did before
+ * th_open, which is to end the process unless the program has a handler, as Python has. */
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -43,7 +44,11 @@ static void handle(int number, siginfo_t *information, void *context) {
     (void)context;
     int saved_errno = errno;
     if (number == SIGINT && is_second_interrupt(information->si_pid)) {
-        sigaction(SIGINT, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        const struct sigaction *before = &earlier[SIGNAL_COUNT - 1];
+        sigaction(SIGINT,
+                  before->sa_handler == SIG_IGN ? &(struct sigaction){.sa_handler = SIG_DFL}
+                                                : before,
+                  NULL);
         raise(SIGINT);
     }
     const char *reason = reasons[number == SIGTERM ? 0 : 1 + (number == SIGINT)];

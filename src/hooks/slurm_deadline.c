@@ -143,12 +143,14 @@ void th_add_slurm_deadline(th_run *run) {
     if (th_rank(run) != 0) {
         return;
     }
-    bool known = read_variable(run, "SLURM_JOB_END_TIME", &end);
     /* An end in the past means that the limit was raised after the variable was set. */
-    if (read_variable(run, "SLURM_JOB_ID", &job) && (!known || end <= now) &&
-        !ask_squeue(variable("SLURM_JOB_ID"), &end) && !known) {
-        th_warn(run, "squeue did not say when the job ends, so only a signal will stop it in time; "
-                     "set max_time");
+    if (!read_variable(run, "SLURM_JOB_END_TIME", &end) || end <= now) {
+        end = INFINITY;
+        if (read_variable(run, "SLURM_JOB_ID", &job) &&
+            !ask_squeue(variable("SLURM_JOB_ID"), &end)) {
+            th_warn(run, "squeue did not say when the job ends, so only a signal will stop it in "
+                         "time; set max_time");
+        }
     }
     double left = end - now;
     if (left < YEAR_SECONDS) {

@@ -9,7 +9,7 @@
 
 enum {
     TIMES_THE_USUAL = 10,
-    FIRST_BEATS = 3
+    FIRST_BEATS = 4
 };
 
 /* Time is counted in polls, so a job that the scheduler suspended doesn't wake to an alarm. */

@@ -46,7 +46,8 @@ CASE(more_steps_keeps_its_target_across_a_stop) {
     assert_int_equal(steps_until(OPEN(.max_steps = 5), 0, 0), 5);
     assert_int_equal(steps_until(OPEN(.more_steps = 10), 75, 8), 3);
     assert_int_equal(steps_until(OPEN(.more_steps = 10), 0, 0), 7);
-    assert_int_equal(steps_until(OPEN(.more_steps = 10), 0, 0), 10);
+    assert_int_equal(steps_until(OPEN(.more_steps = 10), 0, 0), 0);
+    assert_int_equal(steps_until(OPEN(.more_steps = 4), 0, 0), 4);
 }
 
 CASE(a_stop_on_the_last_step_is_a_finish) {
@@ -191,7 +192,7 @@ CASE(one_signal_stops_every_open_run) {
 }
 
 CASE(a_forked_child_is_inert_and_holds_no_lock) {
-    int ends[2];
+    int ends[2] = {-1, -1};
     char report = 0;
     th_run *run = OPEN(.max_steps = 50);
     assert_true(th_next(run) && th_next(run) && pipe(ends) == 0);

@@ -191,6 +191,66 @@ CASE(misuse_is_named) {
     assert_has(close_with(run, 1), "weight of \"loss\" is -1");
 }
 
+CASE(a_changed_goal_never_costs_the_best_model) {
+    static const double scores[] = {0, 3, 1, 2, 4, 5, 6};
+    train(OPEN(.max_steps = 3, .eval_every = "1", .keep_last = 1), scores, 0);
+    train(OPEN(.max_steps = 6, .eval_every = "1", .keep_last = 1, .best_metric = "max:eval/loss"),
+          scores, 0);
+    assert_string_equal(checkpoints(), "2 6");
+}
+
+CASE(patience_with_nothing_to_watch_gets_a_warning) {
+    train(OPEN(.max_steps = 2, .patience = 1), NULL, 0);
+    assert_has(console(), "check the name, and eval_every");
+}
+
+CASE(an_evaluation_with_no_step_left_is_not_lost_in_silence) {
+    stop_inside_evaluation(OPEN(.max_steps = 3, .eval_every = "3"));
+    train(OPEN(.max_steps = 3, .eval_every = "3"), NULL, 0);
+    assert_has(console(), "the evaluation at step 3 is still due");
+    th_run *run = OPEN(.max_steps = 3, .eval_every = "3");
+    assert_true(!th_next(run) && th_due(run, TH_EVAL));
+    th_stop(run, NULL);
+    th_eval_begin(run);
+    assert_true(th_stop_pending(run));
+    th_eval_end(run);
+    close_with(run, 75);
+}
+
+CASE(an_evaluation_that_fits_in_no_launch_fails_the_run) {
+    stop_inside_evaluation(OPEN(.eval_every = "3"));
+    th_run *run = OPEN(.max_time = "10s");
+    th_eval_begin(run);
+    while (!th_stop_pending(run)) {
+        pass_ms(1000);
+    }
+    th_eval_end(run);
+    assert_has(close_with(run, 1), "does not fit in a whole launch");
+}
+
+CASE(a_second_value_for_the_last_step_is_refused_aloud) {
+    th_run *run = OPEN(.max_steps = 1, .eval_every = "1");
+    while (th_next(run)) {
+        evaluate(run, 1);
+    }
+    evaluate(run, 877);
+    close_with(run, 0);
+    assert_string_equal(steps_with(TH_RECORD_STEP, "eval/loss"), "1");
+    assert_has(console(), "877 is not logged");
+}
+
+CASE(a_supplied_step_that_jumps_misses_no_evaluation) {
+    th_run *run = OPEN(.max_steps = 26, .eval_every = "10");
+    while (th_next(run)) {
+        th_set_step(run, th_step(run) + 3);
+        if (th_due(run, TH_EVAL)) {
+            evaluate(run, 1);
+        }
+    }
+    close_with(run, 0);
+    assert_string_equal(steps_with(TH_RECORD_STEP, "eval/loss"), "12 20 28");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(figures_of_every_kind),
@@ -205,6 +265,12 @@ int main(void) {
         TEST(a_last_evaluation_can_follow_the_loop_and_shows_once),
         TEST(an_evaluation_sees_a_deadline),
         TEST(misuse_is_named),
+        TEST(a_changed_goal_never_costs_the_best_model),
+        TEST(patience_with_nothing_to_watch_gets_a_warning),
+        TEST(an_evaluation_with_no_step_left_is_not_lost_in_silence),
+        TEST(an_evaluation_that_fits_in_no_launch_fails_the_run),
+        TEST(a_second_value_for_the_last_step_is_refused_aloud),
+        TEST(a_supplied_step_that_jumps_misses_no_evaluation),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

@@ -131,11 +131,10 @@ static void plain_steps(void) {
     close_with(run, 0);
 }
 
-CASE(throughput_is_global_between_agreements_too) {
+CASE(throughput_is_of_whole_agreed_stretches_past_warm_up) {
     on_all_ranks(plain_steps);
-    assert_string_equal(steps_with(TH_RECORD_STEP, "perf/samples_per_sec"), "2 3 4 5 6");
-    assert_near(recorded(TH_RECORD_STEP, 3, "perf/samples_per_sec"), 400);
-    assert_near(recorded(TH_RECORD_STEP, 4, "perf/samples_per_sec"), 400);
+    assert_string_equal(steps_with(TH_RECORD_STEP, "perf/samples_per_sec"), "6");
+    assert_near(recorded(TH_RECORD_STEP, 6, "perf/samples_per_sec"), 400);
 }
 
 static void gather_words(void) {
@@ -258,16 +257,91 @@ CASE(providers_are_broadcast_and_then_restored) {
     assert_int_equal(access("run/checkpoints/step-0000000001/rank-00003.safetensors", F_OK), 0);
 }
 
+static void meet_in_hook(th_run *run, void *user) {
+    (void)run, (void)user;
+    all_reduce(NULL, &(double){0}, 1, TH_SUM);
+}
+
+static void fail_beside_a_hook_with_a_collective(void) {
+    th_run *run = OPEN(.max_steps = 9, .comm = &comm);
+    th_add_hook(run, &TH_HOOK(.after_step = meet_in_hook));
+    while (th_next(run)) {
+        th_log(run, "loss", rank == 1 && th_step(run) == 5 ? NAN : 1);
+    }
+    assert_has(close_with(run, 1), "rank 1: loss is NaN");
+}
+
+CASE(a_hook_may_hold_a_collective) {
+    on_all_ranks(fail_beside_a_hook_with_a_collective);
+}
+
+static void differ_in_a_cadence(void) {
+    th_run *run = OPEN(.max_steps = 9, .comm = &comm, .console_every = rank ? "never" : "2");
+    th_add_hook(run, &TH_HOOK(.name = "mine", .every = rank == 2 ? "7" : "5"));
+    assert_false(th_next(run));
+    assert_has(close_with(run, 1), "rank 2: this rank has a cadence for hook \"mine\" of 7 steps");
+}
+
+CASE(cadences_must_match) {
+    on_all_ranks(differ_in_a_cadence);
+}
+
+static void differ_in_limits_and_stops(void) {
+    th_run *run = OPEN(.agree_every = "10", .comm = &comm);
+    th_limit(run, 17 - rank, NULL);
+    while (th_next(run)) {
+        th_span_begin(run, "data");
+        pass_ms(rank == 1 ? 900 : 0);
+        th_span_end(run);
+        pass_ms(rank == 1 ? 100 : 1000);
+        if (rank == 1 && th_step(run) == 12) {
+            th_stop(run, NULL);
+        }
+        assert_false(th_stop_pending(run));
+    }
+    assert_int_equal(th_step(run), 14);
+    close_with(run, 0);
+}
+
+CASE(the_earliest_limit_and_the_longest_data_wait_are_those_of_all) {
+    on_all_ranks(differ_in_limits_and_stops);
+    assert_near(summary("time/data_wait"), 14 * 0.9);
+}
+
+static void fail_on_rank_one(th_run *run, void *user) {
+    (void)user;
+    if (rank == 1) {
+        th_fail(run, "planted");
+    }
+}
+
+static void fail_in_the_last_report(void) {
+    th_run *run = OPEN(.max_steps = 1, .comm = &comm);
+    th_add_hook(run, &TH_HOOK(.after_step = fail_on_rank_one, .reporting = true));
+    while (th_next(run)) {
+    }
+    close_with(run, 1);
+}
+
+CASE(a_failure_after_the_last_agreement_saves_nothing) {
+    on_all_ranks(fail_in_the_last_report);
+    assert_string_equal(checkpoints(), "");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(steps_per_epoch_are_whole),
         TEST(figures_across_ranks),
-        TEST(throughput_is_global_between_agreements_too),
+        TEST(throughput_is_of_whole_agreed_stretches_past_warm_up),
         TEST(results_are_gathered_to_rank_zero),
         TEST(a_rank_that_skips_an_evaluation_hangs_nobody),
         TEST(input_that_ends_on_one_rank_fails_all),
         TEST(only_a_persistently_slow_rank_is_named),
         TEST(providers_are_broadcast_and_then_restored),
+        TEST(a_hook_may_hold_a_collective),
+        TEST(cadences_must_match),
+        TEST(the_earliest_limit_and_the_longest_data_wait_are_those_of_all),
+        TEST(a_failure_after_the_last_agreement_saves_nothing),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

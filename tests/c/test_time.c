@@ -179,6 +179,29 @@ CASE(bad_gpu_options_are_refused_without_a_driver_too) {
     assert_has(REFUSAL(.gpu_window = 5000), "at most 1000");
 }
 
+CASE(a_span_around_an_evaluation_leaves_it_out) {
+    th_run *run = OPEN(.max_steps = 1);
+    while (th_next(run)) {
+        th_span_begin(run, "iteration");
+        pass_ms(10);
+        th_eval_begin(run);
+        pass_ms(200);
+        th_eval_end(run);
+        th_span_end(run);
+    }
+    close_with(run, 0);
+    assert_near(recorded(TH_RECORD_STEP, 1, "span/iteration"), 1);
+}
+
+CASE(gauges_are_logged_when_the_input_ends_too) {
+    th_run *run = OPEN(.quiet = true);
+    while (th_next(run) && th_step(run) < 4) {
+    }
+    th_end_of_input(run);
+    close_with(run, 0);
+    assert_string_equal(steps_with(TH_RECORD_STEP, "host/mem_resident"), "3");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(shares_of_the_step_time),
@@ -188,6 +211,8 @@ int main(void) {
         TEST(a_window_of_n_holds_n),
         TEST(the_host_is_logged_on_its_cadence_and_the_last_step_beside_a_gauge_that_blocks),
         TEST(bad_gpu_options_are_refused_without_a_driver_too),
+        TEST(a_span_around_an_evaluation_leaves_it_out),
+        TEST(gauges_are_logged_when_the_input_ends_too),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

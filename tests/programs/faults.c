@@ -40,7 +40,8 @@ static bool has_one_of(const char *text, const char *words, bool whole) {
 }
 
 static long number(const char *name, long otherwise) {
-    return getenv(name) ? strtol(getenv(name), NULL, 10) : otherwise;
+    const char *text = getenv(name);
+    return text ? strtol(text, NULL, 10) : otherwise;
 }
 
 /* Returns whether the call is to fail, with errno set. */

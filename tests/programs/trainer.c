@@ -6,7 +6,7 @@
  *   do=X at=N     misbehave in step N             on=R          only on that rank
  *   skew=1        ranks' clocks differ            mean=1        declare the loss as a mean
  *   late=1        ranks' clocks start apart       spans=1       mark spans
- *   load=PATH     load a library first */
+ *   load=PATH     load a library after th_open */
 #include <dlfcn.h>
 #include <locale.h>
 #include <math.h>
@@ -202,9 +202,7 @@ int main(int count, char **given) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     const th_comm *comm = start_ranks();
     usleep((useconds_t)(setting("late", 0) * world_rank() * 500000));
-    if (*text_setting("load") && !dlopen(text_setting("load"), RTLD_NOW)) {
-        return 2;
-    }
+
     th_run *run =
         th_open(&TH_OPTIONS(.batch_size = 8, .dataset_size = 200, .seed = asked_to("other_seed"),
                             .log_every = asked_to("bad_option") ? "often" : NULL,
@@ -216,6 +214,9 @@ int main(int count, char **given) {
     int code = TH_FAILED;
     if (run) {
         prepare(run, &self);
+        if (*text_setting("load") && !dlopen(text_setting("load"), RTLD_NOW)) {
+            th_fail(run, "no such library");
+        }
         if (asked_to("no_data")) {
             th_fail(run, "planted lack of data");
         } else {

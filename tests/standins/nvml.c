@@ -46,13 +46,18 @@ static unsigned number_of(nvmlDevice_t device) {
     return (unsigned)((char *)device - gpus);
 }
 
+static const char *variable(const char *name) {
+    const char *text = getenv(name);
+    return text ? text : "";
+}
+
 static bool has_trouble(const char *kind) {
-    return getenv("FAKE_TROUBLE") && strcmp(getenv("FAKE_TROUBLE"), kind) == 0;
+    return strcmp(variable("FAKE_TROUBLE"), kind) == 0;
 }
 
 static unsigned gpu_count(void) {
     unsigned count = 1;
-    for (const char *letter = getenv("FAKE_GPUS"); *letter; letter++) {
+    for (const char *letter = variable("FAKE_GPUS"); *letter; letter++) {
         count += *letter == ',';
     }
     return count;
@@ -111,9 +116,9 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
-    const char *start = getenv("FAKE_GPUS");
+    const char *start = variable("FAKE_GPUS");
     for (unsigned i = 0; i < number_of(device) % SLICE; i++) {
-        start = strchr(start, ',') + 1;
+        start = strchrnul(start, ',') + 1;
     }
     snprintf(name, length, "%.*s", (int)strcspn(start, ","), start);
     return NVML_SUCCESS;

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -28,7 +29,12 @@ MPI_SETTINGS = {
     "OMPI_MCA_orte_abort_on_non_zero_status": "0",
     "UCX_TLS": "self,sm",
     "HYDRA_IFACE": "lo",
+    "GLOO_SOCKET_IFNAME": "lo",
 }
+
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--nnodes=1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
 def environment(variables=None, **options):

@@ -93,7 +93,8 @@ def test_the_readme_program_by_pkg_config(prefix, tmp_path, compiler, source, st
 def test_the_readme_program_by_cmake(prefix, tmp_path, finding, target):
     write_readme_program(tmp_path, "main.cpp")
     (tmp_path / "CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.21)\nproject(user CXX)\nset(CMAKE_CXX_STANDARD 20)\n{finding}\n"
+        f"cmake_minimum_required(VERSION 3.21)\nproject(user CXX)\n"
+        f"set(CMAKE_CXX_STANDARD 20)\n{finding}\n"
         f"add_executable(main main.cpp)\ntarget_link_libraries(main trainhooks::{target})\n"
     )
     shell("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
@@ -103,7 +104,8 @@ def test_the_readme_program_by_cmake(prefix, tmp_path, finding, target):
 
 def test_an_mpi_program_by_pkg_config(prefix, tmp_path, job):
     source = "#include <trainhooks_mpi.h>\nint main(void) { MPI_Init(0, 0);"
-    source += "th_run *run = th_open(&TH_OPTIONS(.max_steps = 2, .comm = th_mpi_comm(MPI_COMM_WORLD)), 0);"
+    source += "th_run *run = th_open(&TH_OPTIONS(.max_steps = 2,"
+    source += ".comm = th_mpi_comm(MPI_COMM_WORLD)), 0);"
     source += "while (th_next(run)) {} int code = th_close(run, 0); MPI_Finalize(); return code; }"
     shell(
         "gcc", "-xc", "-", *flags(prefix, "trainhooks-mpi"), "-o", tmp_path / "main", input=source

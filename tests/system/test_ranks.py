@@ -53,10 +53,8 @@ def test_one_signalled_rank_stops_all_and_only_rank_zero_writes(job, mpi):
     assert one_ending(launch, 4) == (7, 75)
     assert job.status()["reason"] == "rank 2: SIGTERM" and launch.err.count("stopped at step") == 1
     launcher = {"openmpi": "Open MPI", "mpich": "MPICH"}[mpi]
-    assert (
-        f"several devices on one host; launcher {launcher}, worker rank 0 of 4, local rank 0, 1 host"
-        in launch.err
-    )
+    place = f"launcher {launcher}, worker rank 0 of 4, local rank 0, 1 host"
+    assert f"several devices on one host; {place}" in launch.err
     assert len(list(job.folder.glob("*tfevents*"))) == 1 and len(job.curve("loss")) == 7
     files = job.state()
     assert set(files.pop("state.safetensors")) == {"weights", "optimizer/momentum"}

@@ -1,0 +1,12 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+add_library(_core MODULE ${sources})
+trainhooks_compile(_core)
+set_target_properties(_core PROPERTIES PREFIX "" SUFFIX ".abi3.so" C_VISIBILITY_PRESET hidden)
+target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(_core PRIVATE Python::Module trainhooks_internal)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete)
+if(SKBUILD)
+  install(TARGETS _core DESTINATION trainhooks)
+endif()

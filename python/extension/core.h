@@ -1,0 +1,64 @@
+/* trainhooks._core: the C API as it is, for the Python files to dress. It converts arguments and
+ * manages lifetimes; only iterating and logging are whole here, because they must be fast. */
+#ifndef TH_PYTHON_CORE_H
+#define TH_PYTHON_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <pthread.h>
+#include <string.h>
+
+#include <trainhooks.h>
+
+typedef struct core {
+    PyObject_HEAD th_run *run; /* NULL before it is opened and after it is closed */
+    PyObject *held;            /* a list of the objects that the run calls back */
+    PyObject *listed;          /* one of those: a dict of the tensors that providers have listed */
+    int waits;                 /* calls in progress that have let go of the GIL */
+    pthread_t waiter;          /* the thread that made them */
+    bool closing;
+    bool counts_batches; /* each step has the samples that the sampler gives it */
+} core;
+
+extern PyObject *core_error;
+
+/* The run, or NULL with an exception if it is closed or another thread is inside it. */
+th_run *use_run(PyObject *self);
+
+/* For the calls that any thread may make. */
+th_run *share_run(PyObject *self);
+
+/* Put these around a call that may wait. */
+PyThreadState *begin_wait(PyObject *self);
+void end_wait(PyObject *self, PyThreadState *state);
+
+/* Text from the core, which may have been cut in the middle of a character. */
+PyObject *text_object(const char *text);
+PyObject *raise_error(const th_error *error);
+
+/* A tensor as (name, dtype, shape, data). Takes over `data`. */
+PyObject *tensor_object(const th_tensor *tensor, PyObject *data);
+
+/* Fills in a communicator that calls the methods of `object`. */
+bool make_comm(PyObject *object, th_comm *comm);
+
+/* A dict of option to value, whose strings the result borrows. */
+bool read_options(PyObject *given, th_options *options);
+
+#define METHOD(name) PyObject *name(PyObject *self, PyObject *arguments)
+
+METHOD(core_options);
+METHOD(core_add_hook);
+METHOD(core_add_provider);
+METHOD(core_add_sink);
+METHOD(core_add_gauge);
+METHOD(core_read_checkpoint);
+METHOD(core_shield_worker);
+
+/* The methods that are one call of the C API each. */
+extern PyMethodDef plain_methods[];
+METHOD(core_batch);
+METHOD(core_where);
+
+#endif

@@ -1,0 +1,39 @@
+"""Everything around a training step: logs, speed, checkpoints, and a clean stop on every rank.
+
+with trainhooks.Run(dir="runs/mlp", max_epochs=5, dataset_size=len(data), batch_size=128) as run:
+    run.keep(model=model, optimizer=optimizer)
+    for step in run:
+        ...
+        run.log(loss=loss)
+"""
+
+try:
+    from ._core import Error
+    from ._core import version as __version__
+except ImportError as error:
+    raise ImportError(
+        f"trainhooks can't load its core: {error}. A build from source needs Jansson and ISA-L: "
+        "libjansson4 and libisal2 (Debian, Ubuntu), or jansson and isa-l (Fedora)."
+    ) from error
+
+from ._data import BatchSampler, worker_init
+from ._evaluation import Evaluation
+from ._hooks import Hook, Outcome, Record
+from ._ranks import Topology, where
+from ._run import Run
+from ._state import load_weights
+
+__all__ = [
+    "BatchSampler",
+    "Error",
+    "Evaluation",
+    "Hook",
+    "Outcome",
+    "Record",
+    "Run",
+    "Topology",
+    "__version__",
+    "load_weights",
+    "where",
+    "worker_init",
+]

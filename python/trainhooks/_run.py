@@ -1,0 +1,344 @@
+"""The run: the C API in Python's idiom. Decisions are the core's."""
+
+import array
+import contextlib
+import numbers
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+from ._data import BatchSampler, Loader
+from ._evaluation import Evaluation
+from ._hooks import GaugeAdapter, Hook, HookAdapter, Record, SinkAdapter, overrides
+from ._random import GlobalRandom
+from ._ranks import Topology, topology_from
+from ._session import Session
+from ._state import Provider, kept_kind
+from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
+
+TASKS = {"log": 0, "eval": 1, "samples": 2, "trace": 3}
+REDUCTIONS = {"none": 0, "mean": 1, "sum": 2, "max": 3}
+
+
+class Stretch:
+    """Calls `begin` and `end` around a `with` block, more cheaply than a generator would."""
+
+    __slots__ = ("arguments", "begin", "end")
+
+    def __init__(
+        self, begin: Callable[..., None], end: Callable[[], None], *arguments: str
+    ) -> None:
+        self.begin, self.end, self.arguments = begin, end, arguments
+
+    def __enter__(self) -> None:
+        self.begin(*self.arguments)
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+
+
+class LateSeeding(Hook):
+    """For modules that the program imports after it has opened the run."""
+
+    def __init__(self, states: GlobalRandom, seed: int) -> None:
+        self.states, self.seed = states, seed
+
+    def ready(self, run: "Run") -> None:
+        self.states.seed(self.seed)
+
+
+class Run(Session):
+    """A training run. Use it in a `with` block, and iterate over it for the steps, from 1.
+
+    Keywords are the options' names, and TRAINHOOKS_<NAME> overrides any of them. `comm` is an
+    mpi4py communicator, a torch process group, or False; by default it is torch.distributed if that
+    is initialised. The global random states are kept for each rank unless `keep_random` is False.
+
+    A finish leaves the block normally, as does `break`. A stop leaves it through SystemExit(75). An
+    exception fails the run, saves nothing and propagates.
+    """
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str] | None = None,
+        *,
+        comm: object = None,
+        keep_random: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(comm, {"dir": dir, **options})
+        self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
+        self._always_read = (self.options["best_metric"][4:], self.options["loss_metric"])
+        self._hook_names: list[str] = []
+        states = GlobalRandom()
+        if options.get("seed") is not None or os.environ.get("TRAINHOOKS_SEED", "").strip():
+            seeding = LateSeeding(states, self.options["seed"] + self.rank)
+            seeding.ready(self)
+            self.add_hook(seeding)
+        if keep_random and not self.options["read_only"]:
+            self.keep_per_rank(**{"trainhooks.random": states})
+
+    # Where the run stands
+
+    def _figure(self, index: int) -> int:
+        return (self._progress() if self.outcome is None else self._last_progress)[index]
+
+    @property
+    def step(self) -> int:
+        """The open step. Outside a step, the number of steps done."""
+        return self._figure(0)
+
+    @property
+    def epoch(self) -> int:
+        """From 0."""
+        return self._figure(1)
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        return self._figure(2) if self._figure(2) >= 0 else None
+
+    @property
+    def last_step(self) -> int | None:
+        """Known once the state is restored."""
+        return self._figure(3) if self._figure(3) >= 0 else None
+
+    @property
+    def topology(self) -> Topology:
+        return topology_from(self._where())
+
+    def due(self, task: Literal["log", "eval", "samples", "trace"]) -> bool:
+        return self._due(choose("task", task, TASKS))
+
+    # State
+
+    def _keep(self, objects: dict[str, object], per_rank: bool) -> None:
+        def may_skip(name: str) -> bool:
+            return bool(self.options["weights_from"]) and self._matches(
+                self.options["weights_skip"], name
+            )
+
+        for name, value in objects.items():
+            kept = kept_kind(value)(name, value, may_skip)
+            provider = Provider(kept, self._listed, self._caught)
+            provider.describe()  # what can't be stored is named now, not at the first save
+            self._add_provider(provider, name, per_rank, not kept.is_weights)
+
+    def keep(self, /, **objects: object) -> None:
+        """Names training state, before the first step: tensors, arrays, random generators, and
+        anything with `state_dict` and `load_state_dict`. It is restored in place or, on a fresh
+        start, broadcast."""
+        self._keep(objects, per_rank=False)
+
+    def keep_per_rank(self, /, **objects: object) -> None:
+        """As `keep`, for state that differs by rank."""
+        self._keep(objects, per_rank=True)
+
+    def restore(self) -> int:
+        """Restores now, for a program that needs the state before the loop. Returns the step."""
+        if not self._restore():
+            self._end_loop()
+        return self.step
+
+    # Data
+
+    def batch_sampler(self) -> BatchSampler:
+        return BatchSampler(self)
+
+    def loader(self, dataset: Any, **settings: Any) -> Iterable[Any]:
+        """A DataLoader that gives one batch for each step: `zip(run, run.loader(data))`. It resumes
+        exactly, random augmentation included. `settings` are DataLoader's, such as num_workers."""
+        return Loader(BatchSampler(self), dataset, settings)
+
+    def shard(self, rows: int) -> range:
+        """This rank's share of an evaluation set, with no padding."""
+        return range(*self._shard(rows))
+
+    # Logging
+
+    def _log_other(self, name: str, value: Any) -> None:
+        if is_on_device(value) and self._in_step() and not self._wanted(name):
+            is_goal, is_loss = (name == each for each in self._always_read)
+            if not is_goal and not (is_loss and self._due(TASKS["log"])):
+                return
+        content = plain(value)
+        if isinstance(content, list | tuple) and (len(content) != 1 or content is value):
+            self._log_vector(
+                name, array.array("d", [number(name, each) for each in content]).tobytes()
+            )
+        else:
+            self.log(name, number(name, content))
+
+    def wanted(self, name: str) -> bool:
+        """Whether anyone will use this value in the open step."""
+        return self._wanted(name)
+
+    def count(self, *, samples: int | None = None, tokens: int | None = None) -> None:
+        """This rank's work in the open step, in place of batch_size and no tokens."""
+        self._count(-1 if samples is None else samples, -1 if tokens is None else tokens)
+
+    def declare(
+        self,
+        name: str,
+        *,
+        unit: str | None = None,
+        format: str | None = None,
+        reduce: Literal["mean", "sum", "max"] | None = None,
+    ) -> None:
+        """A metric's unit, its format on the console, and how the ranks' values become one."""
+        self._declare(name, unit, format, choose("reduction", reduce, REDUCTIONS))
+
+    def parameters(self, /, **values: object) -> None:
+        """Records hyperparameters, before the first step."""
+        for name, value in values.items():
+            if isinstance(value, numbers.Real) and not isinstance(value, bool):
+                self._parameter(name, float(value))
+            else:
+                self._parameter_text(name, utf8(value))
+
+    def text(self, name: str, markdown: str) -> None:
+        self._text(name, utf8(markdown))
+
+    def histogram(self, name: str, values: Any) -> None:
+        self._histogram(name, floats(values))
+
+    def image(self, name: str, png: bytes) -> None:
+        self._image(name, bytes(png))
+
+    def print(self, line: object) -> None:
+        """A line on rank 0's console that keeps clear of the progress display."""
+        self._print(utf8(line))
+
+    def warn(self, line: object) -> None:
+        self._warn(utf8(line).decode())
+
+    # Evaluation, samples and spans
+
+    @contextlib.contextmanager
+    def evaluation(self) -> Iterator[Evaluation]:
+        """Every rank takes part. Afterwards, `get("eval/NAME")` has the figures."""
+        self.restore()
+        self._eval_begin()
+        try:
+            yield Evaluation(self)
+        except BaseException as error:
+            self._fail(self._caught(error))  # even if the program catches it: a part is no score
+            raise
+        self._eval_end()
+
+    def samples(self) -> contextlib.AbstractContextManager[None]:
+        """The time spent making samples is left out of the step time."""
+        return Stretch(self._samples_begin, self._samples_end)
+
+    def sample(
+        self, input: object = None, target: object = None, prediction: object = None
+    ) -> None:
+        first, second, third = (
+            None if part is None else utf8(part) for part in (input, target, prediction)
+        )
+        self._sample(first, second, third)
+
+    def span(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """A named stretch of the step, on any thread."""
+        return Stretch(self._span_begin, self._span_end, name)
+
+    def add_span(self, track: str, name: str, start: float, seconds: float) -> None:
+        """A span that you timed, as with CUDA events. `start` is a reading of `time()`."""
+        self._span_add(track, name, round(start * 1e9), round(seconds * 1e9))
+
+    def time(self) -> float:
+        """Seconds since the run was opened."""
+        return self._time_ns() / 1e9
+
+    def work(self) -> contextlib.AbstractContextManager[None]:
+        """This rank's own work, without waits for the others, by which a slow rank is found."""
+        return Stretch(self._work_begin, self._work_end)
+
+    # Requests, which take effect at the next boundary
+
+    def finish(self, reason: str | None = None) -> None:
+        self._finish(reason)
+
+    def stop(self, reason: str | None = None) -> None:
+        self._stop(reason)
+
+    def fail(self, reason: str) -> None:
+        self._fail(reason)
+
+    def checkpoint(self) -> None:
+        self._checkpoint()
+
+    def stop_pending(self) -> bool:
+        """Inside an evaluation, True abandons it."""
+        return self._stop_pending()
+
+    def end_of_input(self) -> None:
+        """The open step found no data. It is not counted, and the run finishes."""
+        self._end_of_input()
+
+    def set_step(self, step: int) -> None:
+        """For a model that counts its own steps: that count, after this iteration's update."""
+        self._set_step(step)
+
+    # Hooks, and the calls that they need
+
+    def add_hook(self, hook: Hook) -> None:
+        if isinstance(hook, type):
+            raise TypeError(f"add_hook takes an instance, as in {hook.__name__}()")
+        name = type(hook).__name__
+        name += f".{self._hook_names.count(name)}" if name in self._hook_names else ""
+        self._hook_names.append(type(hook).__name__)
+        if hasattr(hook, "state_dict"):
+            self.keep(**{f"hook.{name}": hook})
+        self._add_hook(
+            HookAdapter(self, hook),
+            name,
+            cadence(getattr(hook, "every", None)),
+            overrides(hook, "before_step"),
+            overrides(hook, "after_step"),
+            getattr(hook, "at_ends", False),
+            getattr(hook, "reporting", False),
+        )
+
+    def add_sink(self, write: Callable[[Record], object]) -> None:
+        """`write` gets each record of numbers, on rank 0's writer thread."""
+        self._add_sink(SinkAdapter(write))
+
+    def add_gauge(
+        self,
+        prefix: str,
+        read: Callable[[], Mapping[str, object]],
+        *,
+        query_every: object = None,
+        log_every: object = None,
+        window: int = 1,
+        on_console: bool = False,
+    ) -> None:
+        """`read` gives figures by name, on a thread of its own. They are logged as PREFIX/NAME."""
+        self._add_gauge(
+            GaugeAdapter(prefix, read),
+            prefix,
+            cadence(query_every),
+            cadence(log_every),
+            window,
+            on_console,
+        )
+
+    def want(self, name: str) -> None:
+        """In `before_step`: makes `wanted(name)` true in this step."""
+        self._want(name)
+
+    def get(self, name: str) -> float | None:
+        """A value of the open step, logged or evaluated."""
+        return self._get(name)
+
+    def report(self, name: str, value: Any) -> None:
+        """Writes a value in this step's record, whatever log_every says."""
+        self._report(name, number(name, value))
+
+    def limit(self, step: int, reason: str = "reached its limit") -> None:
+        """In `ready`: the run finishes after this step, unless it has an earlier limit."""
+        self._limit(step, reason)
+
+    def deadline(self, seconds: float, reason: str = "a deadline is near") -> None:
+        """The launch must have ended, with a checkpoint, when `time()` reaches this."""
+        self._deadline(round(seconds * 1e9), reason)

@@ -1,0 +1,114 @@
+"""A run's life in Python: opening, and how each ending leaves the `with` block."""
+
+import atexit
+import contextlib
+import json
+import os
+import types
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ._core import Core, Error
+from ._hooks import Outcome
+from ._ranks import comm_for
+from ._values import loaded, option_text, utf8
+
+
+def in_notebook() -> bool:
+    shell = loaded("IPython") and loaded("IPython").get_ipython()
+    return shell is not None and hasattr(shell, "kernel")
+
+
+class Session(Core):
+    options: Mapping[str, Any]
+    """The options in force, after defaults and the environment."""
+    outcome: Outcome | None = None
+    """How the run ended, once it is closed."""
+
+    def __init__(self, comm: object, options: dict[str, object]) -> None:
+        texts = {name: option_text(value) for name, value in options.items() if value is not None}
+        self._cause: BaseException | None = None
+        self._leaving: BaseException | None = None
+        self._listed: dict[str, Any] = {}
+        self._process = os.getpid()
+        self._comm = comm_for(comm)
+        try:
+            self._open(texts, self._comm, self._listed)
+        except BaseException:
+            self._release_comm()
+            raise
+        self.options = types.MappingProxyType(
+            {name: json.loads(text) for name, text in self._options().items()}
+        )
+        self._last_progress = self._progress()
+        atexit.register(self._close_at_exit)
+
+    def _release_comm(self) -> None:
+        if self._comm and os.getpid() == self._process:
+            self._comm.release()
+
+    def _caught(self, error: BaseException) -> str:
+        """Keeps the exception of a callback, to be raised later, and returns its message."""
+        self._cause = self._cause or error
+        return utf8(
+            error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        ).decode()
+
+    def _exception_for(self, code: int, reason: str) -> BaseException | None:
+        if code == Outcome.STOPPED:
+            # IPython takes SystemExit for a wish to leave, and answers with advice on how to.
+            return KeyboardInterrupt(f"stopped: {reason}") if in_notebook() else SystemExit(code)
+        if code == Outcome.FINISHED:
+            return None
+        if self._cause and not isinstance(self._cause, Error):
+            return self._cause
+        error = Error(reason)
+        error.__cause__ = self._comm.error if self._comm else None
+        return error
+
+    def _end_loop(self) -> None:
+        """Raises unless the run finished, so that what follows the loop sees a whole model only."""
+        self._leaving = self._exception_for(*(self._ending() or (Outcome.FINISHED, "")))
+        if self._leaving:
+            raise self._leaving
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.outcome is not None:
+            return
+        is_foreign = error is not None and error is not self._leaving
+        if error is not None and is_foreign:
+            self._fail(self._caught(error))
+            if self._comm:
+                self._comm.leave(error)
+        try:
+            if error is None and self._in_step():
+                self._finish("the loop was left with break")
+                next(self, None)
+        except BaseException as raised:
+            if raised is not self._leaving:
+                raise
+        finally:
+            self._last_progress = self._progress()
+            ending = self._ending()
+            code, reason = self._close()
+            self.outcome = Outcome(code)
+            atexit.unregister(self._close_at_exit)
+            self._release_comm()
+        # A stop that was on its way out gives way to a failure in closing.
+        if not is_foreign and (error is None or (ending and ending[0] != code)):
+            leaving = self._exception_for(code, reason or (ending[1] if ending else ""))
+            if leaving:
+                raise leaving
+
+    def close(self) -> None:
+        """As leaving the `with` block does."""
+        self.__exit__(None, None, None)
+
+    def _close_at_exit(self) -> None:
+        """Without `with`, a step that is still open may have been left by an exception."""
+        left_open = Error("the program ended inside a step; put the run in a `with` block")
+        with contextlib.suppress(SystemExit):
+            self.__exit__(None, left_open if self._in_step() else self._leaving, None)

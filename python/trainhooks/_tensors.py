@@ -1,0 +1,112 @@
+"""Torch tensors and NumPy arrays, to and from a checkpoint's bytes."""
+
+import importlib
+from typing import Any, NamedTuple
+
+from ._core import Error
+from ._values import is_tensor, loaded
+
+# NumPy and torch have the same names for the types that both know.
+CODES = {
+    "bool": "BOOL",
+    "uint8": "U8",
+    "int8": "I8",
+    "uint16": "U16",
+    "int16": "I16",
+    "uint32": "U32",
+    "int32": "I32",
+    "uint64": "U64",
+    "int64": "I64",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "float32": "F32",
+    "float64": "F64",
+    "complex64": "C64",
+    "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fn": "F8_E4M3",
+    "float8_e8m0fnu": "F8_E8M0",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ",
+}
+NAMES = {code: name for name, code in CODES.items()}
+
+
+class Saved(NamedTuple):
+    """A tensor from a checkpoint. During a restore, the data is only lent."""
+
+    name: str
+    code: str
+    shape: tuple[int, ...]
+    data: Any
+
+    def as_tensor(self) -> Any:
+        torch = importlib.import_module("torch")
+        dtype = getattr(torch, NAMES[self.code])
+        if not len(self.data):
+            return torch.empty(self.shape, dtype=dtype, device="cpu")
+        return torch.frombuffer(self.data, dtype=dtype).view(self.shape)
+
+    def as_array(self) -> Any:
+        numpy = importlib.import_module("numpy")
+        return numpy.frombuffer(self.data, NAMES[self.code]).reshape(self.shape)
+
+    def check_fits(self, where: str, value: Any) -> None:
+        own = (code_of(where, value), list(value.shape))
+        if own != (self.code, list(self.shape)):
+            raise Error(
+                f'tensor "{where}" is {self.code} {list(self.shape)} in the checkpoint, '
+                f"and {own[0]} {own[1]} in the program"
+            )
+
+
+def refuse(where: str, kind: str) -> Error:
+    return Error(
+        f'"{where}" is {kind}, which a checkpoint can\'t hold. It holds dense tensors and arrays, '
+        "numbers, text and containers of those, and never a pickle; convert it in state_dict"
+    )
+
+
+def code_of(where: str, value: Any) -> str:
+    if is_tensor(value):
+        torch = loaded("torch")
+        if torch.nn.parameter.is_lazy(value):
+            raise Error(f'"{where}" has no shape yet; give the module one batch before keeping it')
+        if (
+            value.layout != torch.strided
+            or value.is_meta
+            or value.is_nested
+            or hasattr(value, "__tensor_flatten__")
+        ):
+            raise refuse(where, f"a sparse, sharded or empty {type(value).__name__}")
+        name = str(value.dtype).removeprefix("torch.")
+    else:
+        name = "a masked array" if hasattr(value, "mask") else value.dtype.name
+    if name not in CODES:
+        raise refuse(where, f"of type {name}")
+    return CODES[name]
+
+
+def address_of(value: Any) -> int:
+    """Where the core can copy the data from, or 0 if it is not laid out in host memory."""
+    if is_tensor(value):
+        ready = (
+            value.is_cpu and value.is_contiguous() and not value.is_conj() and not value.is_neg()
+        )
+        return int(value.data_ptr()) if ready else 0
+    return int(value.ctypes.data) if value.flags.c_contiguous and value.dtype.isnative else 0
+
+
+def copy_out(value: Any, destination: memoryview) -> None:
+    target = Saved("", code_of("", value), tuple(value.shape), destination)
+    if is_tensor(value):
+        target.as_tensor().copy_(value.detach())
+    else:
+        target.as_array()[...] = value
+
+
+def copy_in(saved: Saved, value: Any) -> None:
+    if is_tensor(value):
+        with loaded("torch").no_grad():
+            value.copy_(saved.as_tensor())
+    else:
+        value[...] = saved.as_array()
