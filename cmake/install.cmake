@@ -30,4 +30,6 @@ endif()
 write_basic_package_version_file(trainhooks-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/trainhooks-config.cmake cmake/trainhooks-dependencies.cmake
               ${PROJECT_BINARY_DIR}/trainhooks-config-version.cmake DESTINATION ${package_folder})
+install(TARGETS trainhooks)
+install(FILES cli/trainhooks.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES LICENSE TYPE DOC)

@@ -65,6 +65,7 @@ static void assemble(th_run *run) {
     th_add_signals(run); /* first, so that it is released last */
     th_add_request_files(run);
     th_add_limits(run);
+    th_add_stop_at(run);
     th_add_max_time(run);
     th_add_slurm_deadline(run);
     th_add_watchdog(run);

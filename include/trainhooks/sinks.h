@@ -81,6 +81,7 @@ typedef struct th_account {
 typedef struct th_ending {
     th_outcome outcome;
     char reason[sizeof(th_error)];
+    bool cut_off; /* this rank failed without the others, perhaps because one of them died */
 } th_ending;
 
 typedef struct th_record {

@@ -98,6 +98,7 @@ int th_close(th_run *run, th_error *error) {
     if (together) {
         th_agree_on_requests(run);
     }
+    run->endings.ending.cut_off = run->comm.ranks > 1 && (!together || run->comm_broken);
     bool writer_finished = th_records_finish(run);
     th_ending ending = run->endings.ending;
     th_error message = {""};

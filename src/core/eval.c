@@ -260,7 +260,7 @@ void th_eval_conclude(th_run *run) {
         return;
     }
     if (run->eval.abandoned) {
-        *ending = (th_ending){TH_STOPPED, "the last evaluation was cut short"};
+        *ending = (th_ending){TH_STOPPED, "the last evaluation was cut short", false};
     } else if (run->eval.kept.owed && run->comm.rank == 0 && !run->settings.options.read_only) {
         th_warn(
             run,

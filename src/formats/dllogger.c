@@ -99,26 +99,91 @@ void th_dllogger_add_metadata(th_buffer *out, th_line_clock *clock, const th_rec
     th_buffer_add_text(out, "}}\n");
 }
 
-th_line_place th_dllogger_place(const char *line, size_t length) {
-    char start[TH_LINE_ROOM];
-    th_format(start, sizeof start, "%.*s", (int)(length < sizeof start ? length : sizeof start),
-              line);
-    /* Users' text can't imitate the key, since its quotes would be escaped. */
-    const char *step = strstr(start, STEP_KEY);
-    th_line_place place = {TH_LINE_OTHER, 0, 0};
-    if (!step) {
+static bool take_literal(th_slice *text, const char *literal) {
+    size_t length = strlen(literal);
+    if (text->length < length || memcmp(text->data, literal, length) != 0) {
+        return false;
+    }
+    text->data += length;
+    text->length -= length;
+    return true;
+}
+
+static bool take_count(th_slice *text, int64_t *count) {
+    size_t length = 0;
+    for (*count = 0; length < text->length && length < 18 && th_is_digit(text->data[length]);
+         length++) {
+        *count = *count * 10 + (text->data[length] - '0');
+    }
+    *text = (th_slice){text->data + length, text->length - length};
+    return length > 0;
+}
+
+static th_line_kind take_step(th_slice *text, th_line_place *place) {
+    if (take_literal(text, "\"PARAMETER\"")) {
+        return TH_LINE_PARAMETERS;
+    }
+    if (take_literal(text, "[]")) {
+        return TH_LINE_SUMMARY;
+    }
+    if (!take_literal(text, "[") || !take_count(text, &place->epoch)) {
+        return TH_LINE_OTHER;
+    }
+    bool has_step = take_literal(text, ", ") && take_count(text, &place->step);
+    if (!take_literal(text, "]")) {
+        return TH_LINE_OTHER;
+    }
+    return has_step ? TH_LINE_STEP : TH_LINE_EPOCH;
+}
+
+th_line_place th_dllogger_place(th_slice line) {
+    /* The key follows the times, which have no "G" in them, nor any users' text. */
+    const size_t before_letter = strlen("\"type\": \"LO");
+    th_line_place place = {TH_LINE_OTHER, 0, 0, {NULL, 0}};
+    const char *letter = memchr(line.data, 'G', line.length);
+    if (!letter || (size_t)(letter - line.data) < before_letter) {
         return place;
     }
-    step += strlen(STEP_KEY);
-    if (*step != '[') {
-        place.kind = TH_LINE_PARAMETERS;
-    } else if (step[1] == ']') {
-        place.kind = TH_LINE_SUMMARY;
-    } else {
-        char *end = NULL;
-        place.epoch = strtoll(step + 1, &end, 10);
-        place.kind = *end == ',' ? TH_LINE_STEP : TH_LINE_EPOCH;
-        place.step = *end == ',' ? strtoll(end + 1, NULL, 10) : 0;
-    }
+    place.data = (th_slice){letter - before_letter,
+                            line.length - (size_t)(letter - line.data) + before_letter};
+    th_line_kind kind =
+        take_literal(&place.data, STEP_KEY) ? take_step(&place.data, &place) : TH_LINE_OTHER;
+    place.kind = take_literal(&place.data, ", \"data\": ") ? kind : TH_LINE_OTHER;
     return place;
+}
+
+static bool take_key(th_slice *data, th_slice *key) {
+    const char *end = data->data + data->length;
+    const char *next = data->data + 1;
+    if (data->length == 0 || data->data[0] != '"') {
+        return false;
+    }
+    while (next < end && *next != '"') {
+        next += *next == '\\' && next + 1 < end ? 2 : 1;
+    }
+    *key = (th_slice){data->data, (size_t)(next - data->data) + (next < end)};
+    *data = (th_slice){data->data + key->length, data->length - key->length};
+    return take_literal(data, ": ");
+}
+
+bool th_dllogger_next_value(th_slice *data, th_slice *key, th_slice *number) {
+    if (!(take_literal(data, ", ") || take_literal(data, "{")) || !take_key(data, key)) {
+        return false;
+    }
+    static const char *const words[] = {"\"NaN\"", "\"Infinity\"", "\"-Infinity\""};
+    *number = (th_slice){data->data, 0};
+    for (size_t i = 0; data->length > 0 && data->data[0] == '"' && i < TH_COUNT_OF(words); i++) {
+        if (take_literal(data, words[i])) {
+            *number = (th_slice){number->data + 1, strlen(words[i]) - 2};
+            return true;
+        }
+    }
+    for (; number->length < data->length; number->length++) {
+        char letter = data->data[number->length];
+        if (!(letter >= '-' && letter <= '9' && letter != '/') && letter != 'e' && letter != '+') {
+            break;
+        }
+    }
+    *data = (th_slice){data->data + number->length, data->length - number->length};
+    return number->length > 0 && number->length < TH_NUMBER_ROOM && data->length > 0;
 }

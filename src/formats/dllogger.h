@@ -5,7 +5,7 @@
 #include <trainhooks/sinks.h>
 
 #include "formats/number.h"
-#include "system/buffer.h"
+#include "formats/protobuf.h"
 
 #define TH_DLLOGGER_FILE "dllogger.json"
 
@@ -40,9 +40,14 @@ typedef struct th_line_place {
     th_line_kind kind;
     int64_t epoch;
     int64_t step;
+    th_slice data; /* the rest of the line, from the data object on */
 } th_line_place;
 
-/* Tells what a line that we wrote belongs to, from its first TH_LINE_ROOM bytes. */
-th_line_place th_dllogger_place(const char *line, size_t length);
+/* Tells what a line that we wrote belongs to. */
+th_line_place th_dllogger_place(th_slice line);
+
+/* Takes the next member off a data object of numbers: its key, as quoted JSON, and its value as
+ * text, without quotes. Returns false at the end, or where the object is malformed. */
+bool th_dllogger_next_value(th_slice *data, th_slice *key, th_slice *number);
 
 #endif

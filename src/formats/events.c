@@ -33,7 +33,12 @@ enum {
 enum {
     TENSOR_DTYPE = 1,
     TENSOR_SHAPE = 2,
+    TENSOR_CONTENT = 4,
+    TENSOR_FLOATS = 5,
+    TENSOR_DOUBLES = 6,
     TENSOR_STRINGS = 8,
+    DTYPE_FLOAT = 1,
+    DTYPE_DOUBLE = 2,
     DTYPE_STRING = 7
 };
 enum {
@@ -302,4 +307,57 @@ th_event th_event_read(th_slice payload) {
         }
     }
     return event;
+}
+
+static void read_number(th_slice bytes, bool is_float, th_event_value *value) {
+    float single = 0;
+    if (is_float && bytes.length == sizeof single) {
+        memcpy(&single, bytes.data, sizeof single);
+        value->number = single;
+        value->kind = TH_FLOAT_VALUE;
+    } else if (!is_float && bytes.length == sizeof value->number) {
+        memcpy(&value->number, bytes.data, sizeof value->number);
+        value->kind = TH_DOUBLE_VALUE;
+    }
+}
+
+/* TensorFlow 2 writes a scalar as a tensor of no dimensions. */
+static void read_tensor(th_slice tensor, th_event_value *value) {
+    uint64_t dtype = 0;
+    bool has_dimensions = false;
+    th_slice content = {NULL, 0};
+    th_proto_field field;
+    while (th_proto_next(&tensor, &field)) {
+        dtype = field.number == TENSOR_DTYPE ? field.varint : dtype;
+        has_dimensions |= field.number == TENSOR_SHAPE && field.bytes.length > 0;
+        if (field.number == TENSOR_CONTENT || field.number == TENSOR_FLOATS ||
+            field.number == TENSOR_DOUBLES || field.number == TENSOR_STRINGS) {
+            content = field.bytes;
+        }
+    }
+    if (dtype == DTYPE_STRING && content.data) {
+        value->kind = TH_TEXT_VALUE;
+        value->text = content;
+    } else if (!has_dimensions && (dtype == DTYPE_FLOAT || dtype == DTYPE_DOUBLE)) {
+        read_number(content, dtype == DTYPE_FLOAT, value);
+    }
+}
+
+bool th_event_next_value(th_slice *summary, th_event_value *value) {
+    th_proto_field outer;
+    th_proto_field field;
+    if (!th_proto_next(summary, &outer)) {
+        return false;
+    }
+    *value = (th_event_value){.tag = {"", 0}};
+    while (outer.number == SUMMARY_VALUE && th_proto_next(&outer.bytes, &field)) {
+        if (field.number == VALUE_TAG && field.type == TH_WIRE_BYTES) {
+            value->tag = field.bytes;
+        } else if (field.number == VALUE_SCALAR) {
+            read_number(field.bytes, true, value);
+        } else if (field.number == VALUE_TENSOR) {
+            read_tensor(field.bytes, value);
+        }
+    }
+    return true;
 }

@@ -57,4 +57,21 @@ typedef struct th_event {
 
 th_event th_event_read(th_slice payload);
 
+typedef enum th_value_kind {
+    TH_OTHER_VALUE,
+    TH_FLOAT_VALUE,
+    TH_DOUBLE_VALUE,
+    TH_TEXT_VALUE
+} th_value_kind;
+
+typedef struct th_event_value {
+    th_slice tag;
+    th_value_kind kind;
+    double number;
+    th_slice text;
+} th_event_value;
+
+/* Takes the next value off a summary: ours, PyTorch's or TensorFlow's. Returns false at the end. */
+bool th_event_next_value(th_slice *summary, th_event_value *value);
+
 #endif

@@ -96,13 +96,19 @@ static uint64_t best_between(uint64_t lower, uint64_t value, uint64_t upper) {
     return takes_ten * (ten_below + 10 * ten_above_fits) + (1 - takes_ten) * (below + takes_above);
 }
 
-static decimal shortest_decimal(double positive) {
-    uint64_t bits = 0;
-    memcpy(&bits, &positive, sizeof bits);
-    uint64_t fraction = bits & ((UINT64_C(1) << 52) - 1);
-    int biased = (int)(bits >> 52);
-    uint64_t significand = biased ? fraction | UINT64_C(1) << 52 : fraction;
-    int binary_exponent = (biased ? biased : 1) - 1075;
+/* The fields of a positive, finite number, and the size of its type. */
+typedef struct binary {
+    uint64_t fraction;
+    int biased;
+    int fraction_bits;
+    int bias;
+} binary;
+
+static inline decimal shortest_decimal(binary number) {
+    uint64_t fraction = number.fraction;
+    int biased = number.biased;
+    uint64_t significand = biased ? fraction | UINT64_C(1) << number.fraction_bits : fraction;
+    int binary_exponent = (biased ? biased : 1) - number.bias - number.fraction_bits;
 
     /* Below a power of two, doubles lie twice as close. The constants are log10(2), log10(4/3) and
      * log2(10) in fixed point. */
@@ -231,7 +237,18 @@ static char *write_word(char *out, const char *word) {
     return mempcpy(out, word, strlen(word));
 }
 
-char *th_write_double(char *out, double value) {
+static inline binary split_number(double positive, bool is_float) {
+    uint64_t bits = 0;
+    float single = is_float ? (float)positive : 0;
+    int fraction_bits = is_float ? 23 : 52;
+    memcpy(&bits, is_float ? (void *)&single : (void *)&positive,
+           is_float ? sizeof single : sizeof positive);
+    return (binary){bits & ((UINT64_C(1) << fraction_bits) - 1), (int)(bits >> fraction_bits),
+                    fraction_bits, is_float ? 127 : 1023};
+}
+
+__attribute__((always_inline)) static inline char *write_number(char *out, double value,
+                                                                bool is_float) {
     if (isnan(value)) {
         return write_word(out, "NaN");
     }
@@ -243,7 +260,7 @@ char *th_write_double(char *out, double value) {
         return write_word(out, value == 0 ? "0.0" : "Infinity");
     }
     pthread_once(&powers_made, make_powers);
-    decimal number = shortest_decimal(value);
+    decimal number = shortest_decimal(split_number(value, is_float));
     int count = digit_count(number.digits);
     int point = count + number.exponent;
     uint64_t digits = number.digits * tens[17 - count];
@@ -251,6 +268,14 @@ char *th_write_double(char *out, double value) {
         return write_scientific(out, digits, point - 1);
     }
     return write_plain(out, digits, point);
+}
+
+char *th_write_double(char *out, double value) {
+    return write_number(out, value, false);
+}
+
+char *th_write_float(char *out, float value) {
+    return write_number(out, value, true);
 }
 
 char *th_write_json_number(char *out, double value) {

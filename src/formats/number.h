@@ -11,6 +11,8 @@
  * values are NaN, Infinity and -Infinity. */
 char *th_write_double(char *out, double value);
 
+char *th_write_float(char *out, float value);
+
 /* The same, with those three words in quotes. */
 char *th_write_json_number(char *out, double value);
 

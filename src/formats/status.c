@@ -80,6 +80,8 @@ void th_status_write(th_buffer *text, const th_status *status, const char *value
     const th_pace *pace = &status->pace;
     add_text(text, "state", status->state);
     add_text(text, "reason", status->reason.message);
+    add_key(text, "cut_off");
+    th_buffer_add_text(text, status->cut_off ? "true" : "false");
     add_count(text, "step", status->step);
     add_count(text, "epoch", status->epoch);
     add_count(text, "last_step", pace->last_step);
@@ -116,7 +118,8 @@ static int64_t count_in(const json_t *object, const char *key) {
 bool th_status_read(const char *text, size_t length, th_status *status) {
     th_error ignored;
     json_t *root = th_json_parse(text, length, 0, &ignored);
-    *status = (th_status){.step = count_in(root, "step"),
+    *status = (th_status){.cut_off = json_is_true(json_object_get(root, "cut_off")),
+                          .step = count_in(root, "step"),
                           .epoch = count_in(root, "epoch"),
                           .pace = {.last_step = count_in(root, "last_step"),
                                    .steps_per_epoch = TH_UNSET,

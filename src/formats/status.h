@@ -13,6 +13,7 @@
 typedef struct th_status {
     char state[16]; /* running, finished, stopped or failed */
     th_error reason;
+    bool cut_off;
     int64_t step;
     int64_t epoch;
     th_pace pace;

@@ -1,20 +1,18 @@
 #include "sinks/rollback.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/stat.h>
 
 #include "formats/dllogger.h"
 #include "formats/events.h"
 #include "sinks/log_file.h"
+#include "sinks/log_reader.h"
 #include "system/text.h"
 
 /* One log's search for the first record that must go. Past a mark that is any record of a step.
  * Without a mark to trust, the search starts at the top and goes by the step numbers. */
 typedef struct search {
     uint64_t offset;
-    uint64_t size;
+
     int64_t last_step;
     int64_t epochs_done;
     bool keeps_steps; /* some lie before the offset */
@@ -27,80 +25,50 @@ static search start_search(const th_manifest *checkpoint, const th_log_mark *mar
     return (search){.offset = mark->bytes, .last_step = -1, .keeps_steps = true};
 }
 
-static void search_lines(FILE *file, search *state) {
-    char *line = NULL;
-    size_t capacity = 0;
-    ssize_t length = 0;
-    while ((length = getline(&line, &capacity, file)) > 0 && line[length - 1] == '\n') {
-        th_line_place place = th_dllogger_place(line, (size_t)length);
-        /* A power cut can leave zeros where a line was. */
-        if (strlen(line) != (size_t)length ||
-            (place.kind == TH_LINE_STEP && place.step > state->last_step) ||
-            (place.kind == TH_LINE_EPOCH && place.epoch >= state->epochs_done)) {
-            break;
-        }
-        state->offset += (uint64_t)length;
-        state->keeps_steps = true;
-    }
-    free(line);
+/* Each of these returns whether a record stays. */
+
+static bool keeps_line(th_slice line, search *state) {
+    th_line_place place = th_dllogger_place(line);
+    /* A power cut can leave zeros where a line was. */
+    bool stays = !memchr(line.data, '\0', line.length) &&
+                 !(place.kind == TH_LINE_STEP && place.step > state->last_step) &&
+                 !(place.kind == TH_LINE_EPOCH && place.epoch >= state->epochs_done);
+    state->keeps_steps |= stays;
+    return stays;
 }
 
-static bool read_event(FILE *file, uint64_t bytes_left, th_buffer *payload) {
-    char head[TH_EVENT_HEAD_BYTES];
-    uint64_t bytes = 0;
-    if (fread(head, sizeof head, 1, file) != 1 || !th_event_read_head(head, &bytes) ||
-        bytes > bytes_left) {
-        return false;
-    }
-    payload->length = 0;
-    char *space = th_buffer_reserve(payload, bytes + TH_EVENT_TAIL_BYTES);
-    payload->length = space ? bytes : 0;
-    return space && fread(space, bytes + TH_EVENT_TAIL_BYTES, 1, file) == 1 &&
-           th_event_is_whole((th_slice){space, bytes});
+static bool keeps_event(th_slice payload, search *state) {
+    th_event event = th_event_read(payload);
+    bool of_step = event.summary.length > 0 && event.when.step != TH_NO_STEP;
+    state->keeps_steps |= of_step && event.when.step <= state->last_step;
+    return !of_step || event.when.step <= state->last_step;
 }
 
-static void search_events(FILE *file, search *state) {
-    th_buffer payload = {0};
-    while (read_event(file, state->size - state->offset, &payload)) {
-        th_event event = th_event_read((th_slice){payload.data, payload.length});
-        if (event.summary.length > 0 && event.when.step != TH_NO_STEP) {
-            if (event.when.step > state->last_step) {
-                break;
-            }
-            state->keeps_steps = true;
-        }
-        state->offset += TH_EVENT_HEAD_BYTES + payload.length + TH_EVENT_TAIL_BYTES;
-    }
-    th_buffer_free(&payload);
-}
+typedef struct log_kind {
+    bool (*has_name)(const char *name);
+    th_read_result (*read)(th_log_reader *reader, th_slice *record);
+    bool (*keeps)(th_slice record, search *state);
+} log_kind;
 
-typedef void (*searcher)(FILE *file, search *state);
-
-/* With no searcher, the whole file goes. */
-static bool roll_back_file(const char *folder, const char *name, searcher find, search state,
+/* With no kind, the whole file goes. */
+static bool roll_back_file(const char *folder, const char *name, const log_kind *kind, search state,
                            th_aside *aside, th_error *error) {
     th_path path = th_join(folder, name);
-    struct stat status;
-    if (stat(path.text, &status) != 0) {
-        return errno == ENOENT || th_file_error(error, "read", path.text);
+    th_log_reader reader;
+    th_read_result result =
+        th_log_reader_open(&reader, path.text, state.offset) ? TH_READ_ITEM : TH_READ_ERROR;
+    th_slice record;
+    while (kind && result == TH_READ_ITEM &&
+           (result = kind->read(&reader, &record)) == TH_READ_ITEM && kind->keeps(record, &state)) {
+        state.offset = reader.offset;
     }
-    if (!S_ISREG(status.st_mode)) {
+    th_log_reader_close(&reader);
+    if (result == TH_READ_ERROR) { /* what is no regular file is not ours */
+        return errno == ENOENT || errno == ESPIPE || errno == EISDIR ||
+               th_file_error(error, "read", path.text);
+    }
+    if (result == TH_READ_END) {
         return true;
-    }
-    state.size = (uint64_t)status.st_size;
-    if (find) {
-        FILE *file = fopen(path.text, "rbe");
-        bool ok = file && fseeko(file, (off_t)state.offset, SEEK_SET) == 0;
-        if (ok) {
-            find(file, &state);
-            ok = !ferror(file);
-        }
-        if (!file || fclose(file) != 0 || !ok) {
-            return th_file_error(error, "read", path.text);
-        }
-        if (state.offset >= state.size) {
-            return true;
-        }
     }
     return state.keeps_steps ? th_set_tail_aside(aside, folder, name, state.offset, error)
                              : th_set_aside(aside, folder, name, error);
@@ -122,10 +90,9 @@ static bool is_json_log(const char *name) {
 }
 
 /* Takes back one kind of log, whose files sort in the order they were written. */
-static bool roll_back_kind(const th_manifest *checkpoint, const char *folder,
-                           bool (*is_of_kind)(const char *name), searcher find, th_aside *aside,
-                           th_error *error) {
-    const th_log_mark *mark = trusted_mark(checkpoint, folder, is_of_kind);
+static bool roll_back_kind(const th_manifest *checkpoint, const char *folder, const log_kind *kind,
+                           th_aside *aside, th_error *error) {
+    const th_log_mark *mark = trusted_mark(checkpoint, folder, kind->has_name);
     th_names names;
     bool ok =
         th_list_folder(folder, &names) || errno == ENOTDIR || th_file_error(error, "list", folder);
@@ -133,10 +100,10 @@ static bool roll_back_kind(const th_manifest *checkpoint, const char *folder,
         const char *name = th_name_at(&names, i);
         int order = mark ? strcmp(name, mark->name) : 0;
         /* The launch that wrote the mark has taken the earlier files back already. */
-        if (is_of_kind(name) && order >= 0) {
+        if (kind->has_name(name) && order >= 0) {
             search state = checkpoint && order == 0 ? start_search(checkpoint, mark)
                                                     : (search){.last_step = -1};
-            ok = roll_back_file(folder, name, checkpoint ? find : NULL, state, aside, error);
+            ok = roll_back_file(folder, name, checkpoint ? kind : NULL, state, aside, error);
         }
     }
     th_names_free(&names);
@@ -164,10 +131,11 @@ static bool roll_back_traces(const th_manifest *checkpoint, th_aside *aside, th_
 }
 
 bool th_roll_back_logs(const th_manifest *checkpoint, th_aside *aside, th_error *error) {
+    static const log_kind events = {th_is_own_event_file, th_read_event, keeps_event};
+    static const log_kind lines = {is_json_log, th_read_line, keeps_line};
     const char *folder = aside->run_folder;
-    return roll_back_kind(checkpoint, folder, th_is_own_event_file, search_events, aside, error) &&
-           roll_back_kind(checkpoint, th_join(folder, TH_GPU_FOLDER).text, th_is_own_event_file,
-                          search_events, aside, error) &&
-           roll_back_kind(checkpoint, folder, is_json_log, search_lines, aside, error) &&
+    return roll_back_kind(checkpoint, folder, &events, aside, error) &&
+           roll_back_kind(checkpoint, th_join(folder, TH_GPU_FOLDER).text, &events, aside, error) &&
+           roll_back_kind(checkpoint, folder, &lines, aside, error) &&
            roll_back_traces(checkpoint, aside, error);
 }

@@ -58,6 +58,7 @@ static void keep_ending(th_status *status, const th_ending *ending) {
         [TH_FINISHED] = "finished", [TH_FAILED] = "failed", [TH_STOPPED] = "stopped"};
     th_format(status->state, sizeof status->state, "%s", states[ending->outcome]);
     th_set_error(&status->reason, "%s", ending->reason);
+    status->cut_off = ending->cut_off;
     status->pace.seconds_left = TH_UNSET;
 }
 

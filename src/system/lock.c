@@ -56,3 +56,14 @@ th_lock_result th_lock_folder(const char *folder, int *file, th_error *error) {
     *file = -1;
     return result;
 }
+
+bool th_is_locked(const char *folder) {
+    uint64_t bytes = 0;
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    int file = th_open_to_read(th_join(folder, ".lock").text, &bytes);
+    bool held = file >= 0 && fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    if (file >= 0) {
+        close(file);
+    }
+    return held;
+}

@@ -15,6 +15,9 @@ typedef enum th_lock_result {
  * must close its copy. Every result but TH_LOCK_TAKEN comes with a message. */
 th_lock_result th_lock_folder(const char *folder, int *file, th_error *error);
 
+/* Whether a live process holds the lock. It takes nothing and writes nothing. */
+bool th_is_locked(const char *folder);
+
 /* This host's name, cut to fit. */
 void th_host_name(char *name, size_t capacity);
 

@@ -83,6 +83,22 @@ CASE(doubles_read_back_and_have_no_digit_to_spare) {
     }
 }
 
+CASE(so_do_floats) {
+    uint64_t seed = 6;
+    for (int i = 0; i < 100000; i++) {
+        uint32_t bits = (uint32_t)next_random(&seed) & (i % 8 ? UINT32_MAX : 0xFF800001U);
+        float value = 0;
+        char text[TH_NUMBER_ROOM];
+        char shorter[64];
+        memcpy(&value, &bits, sizeof value);
+        *th_write_float(text, value) = '\0';
+        int digits = significant_digits(text);
+        snprintf(shorter, sizeof shorter, "%.*e", digits > 1 ? digits - 2 : 0, value);
+        assert_true(isnan(value) || strtof(text, NULL) == value);
+        assert_true(!isfinite(value) || digits <= 1 || strtof(shorter, NULL) != value);
+    }
+}
+
 CASE(integers_match_printf) {
     uint64_t seed = 2;
     for (int i = 0; i < 20000; i++) {
@@ -223,6 +239,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(doubles_are_laid_out_as_python_does),
         TEST(doubles_read_back_and_have_no_digit_to_spare),
+        TEST(so_do_floats),
         TEST(integers_match_printf),
         TEST(durations_as_people_write_them),
         TEST(unclear_durations_are_refused),

@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(trainhooks ${sources})
+trainhooks_compile(trainhooks)
+set_target_properties(trainhooks PROPERTIES C_EXTENSIONS ON)
+target_link_libraries(trainhooks PRIVATE trainhooks_internal)
+if(SKBUILD)
+  install(TARGETS trainhooks DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

@@ -1,0 +1,180 @@
+/* trainhooks: keeps a job alive, and shows what it did. It knows a job only through its folder. */
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "command.h"
+#include "formats/cadence.h"
+#include "system/terminal.h"
+
+static const command *const commands[] = {&run_command,    &stop_command,   &save_command,
+                                          &status_command, &watch_command,  &report_command,
+                                          &export_command, &verify_command, &test_resume_command};
+
+static void notify(const char *label, const char *format, va_list list) {
+    th_buffer text = {0};
+    th_buffer_print_list(&text, format, list);
+    fflush(stdout);
+    th_terminal_notice(label, th_buffer_text(&text));
+    th_buffer_free(&text);
+}
+
+int complain(int code, const char *format, ...) {
+    va_list list;
+    va_start(list, format);
+    notify("error", format, list);
+    va_end(list);
+    return code;
+}
+
+void tell(const char *label, const char *format, ...) {
+    va_list list;
+    va_start(list, format);
+    notify(label, format, list);
+    va_end(list);
+}
+
+void show(const char *format, ...) {
+    th_buffer text = {0};
+    th_buffer printable = {0};
+    va_list list;
+    va_start(list, format);
+    th_buffer_print_list(&text, format, list);
+    va_end(list);
+    th_add_printable(&printable, th_buffer_text(&text));
+    puts(th_buffer_text(&printable));
+    fflush(stdout);
+    th_buffer_free(&text);
+    th_buffer_free(&printable);
+}
+
+bool read_duration_flag(const char *name, const char *text, int64_t *nanoseconds) {
+    th_error error;
+    if (text && th_means_never(text)) {
+        *nanoseconds = INT64_MAX / 2;
+        return true;
+    }
+    return !text || th_read_duration(text, nanoseconds, &error) ||
+           complain(false, "--%s is \"%s\": %s", name, text, error.message);
+}
+
+bool read_count_flag(const char *name, const char *text, int64_t *count) {
+    th_error error;
+    return !text || th_read_count(text, TH_MAX_COUNT, count, &error) ||
+           complain(false, "--%s is \"%s\": %s", name, text, error.message);
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count + !count, size);
+    if (!memory) {
+        exit(complain(EXIT_FAILURE, "out of memory"));
+    }
+    return memory;
+}
+
+void require_memory(const th_buffer *buffer) {
+    if (buffer->failed) {
+        exit(complain(EXIT_FAILURE, "out of memory"));
+    }
+}
+
+static int print_overview(FILE *out, int code) {
+    fprintf(
+        out,
+        "Keeps a training job alive, and shows what it did.\n\nusage: trainhooks COMMAND ...\n\n");
+    for (size_t i = 0; i < TH_COUNT_OF(commands); i++) {
+        fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
+    }
+    fprintf(out, "\nExamples:\n");
+    for (size_t i = 0; i < TH_COUNT_OF(commands); i++) {
+        fprintf(out, "  %s\n", commands[i]->example);
+    }
+    fprintf(out, "\n`trainhooks COMMAND --help` tells more, and --version gives the version.\n");
+    return code;
+}
+
+static int print_help(const command *chosen) {
+    printf("usage: trainhooks %s%s %s\n\n%s.\n%s\n", chosen->name,
+           chosen->flags[0].name ? " [OPTION...]" : "", chosen->words, chosen->summary,
+           chosen->details);
+    for (const flag *each = chosen->flags; each->name; each++) {
+        char form[48];
+        th_format(form, sizeof form, "%c%c%c --%s %s", each->letter ? '-' : ' ',
+                  each->letter ? each->letter : ' ', each->letter ? ',' : ' ', each->name,
+                  each->noun ? each->noun : "");
+        printf("%s  %-28s %s\n", each == chosen->flags ? "\n" : "", form, each->help);
+    }
+    printf("\nExample:\n  %s\n", chosen->example);
+    return EXIT_SUCCESS;
+}
+
+static int parse_and_run(const command *chosen, int count, char **words) {
+    enum {
+        FIRST_FLAG = 256
+    };
+    /* The flags end where a command to run begins. */
+    bool takes_command = strstr(chosen->words, "COMMAND");
+    struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
+    th_buffer letters = {0};
+    th_buffer_print(&letters, "%s:h", takes_command ? "+" : "");
+    for (int i = 0; chosen->flags[i].name; i++) {
+        const flag *each = &chosen->flags[i];
+        options[i + 1] = (struct option){each->name, each->noun != NULL, NULL,
+                                         each->letter ? each->letter : FIRST_FLAG + i};
+        th_buffer_print(&letters, "%.1s%s", &each->letter, each->letter && each->noun ? ":" : "");
+    }
+    arguments given = {0};
+    int found = 0;
+    while ((found = getopt_long(count, words, th_buffer_text(&letters), options, NULL)) != -1 &&
+           found != 'h' && found != '?' && found != ':') {
+        for (int i = 0; chosen->flags[i].name; i++) {
+            given.values[i] = found != options[i + 1].val ? given.values[i] : optarg ? optarg : "";
+        }
+    }
+    th_buffer_free(&letters);
+    if (found != -1) {
+        return found == 'h'
+                   ? print_help(chosen)
+                   : complain(EXIT_USAGE, "%s %s; see `trainhooks %s --help`", words[optind - 1],
+                              found == ':' ? "needs a value" : "is not an option", chosen->name);
+    }
+    given.words = words + optind;
+    given.count = count - optind;
+    if (given.count == 0 || (given.count > 1 && !strstr(chosen->words, "..."))) {
+        return complain(EXIT_USAGE, "%s takes %s, as in: %s", chosen->name, chosen->words,
+                        chosen->example);
+    }
+    return chosen->run(&given);
+}
+
+static const command *find_command(const char *name) {
+    for (size_t i = 0; name && i < TH_COUNT_OF(commands); i++) {
+        if (th_is_word(name, commands[i]->name)) {
+            return commands[i];
+        }
+    }
+    return NULL;
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        return print_overview(stderr, EXIT_USAGE);
+    }
+    if (th_matches("--version, -V, version", words[1])) {
+        printf("trainhooks %s\n", th_version());
+        return EXIT_SUCCESS;
+    }
+    if (th_matches("--help, -h, help", words[1])) {
+        const command *topic = find_command(words[2]);
+        return topic ? print_help(topic) : print_overview(stdout, EXIT_SUCCESS);
+    }
+    const command *chosen = find_command(words[1]);
+    if (!chosen) {
+        return complain(EXIT_USAGE, "\"%s\" is not a command; see `trainhooks --help`", words[1]);
+    }
+    int code = parse_and_run(chosen, count - 1, words + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        return complain(EXIT_FAILURE, "can't write to standard output");
+    }
+    return code;
+}

@@ -1,0 +1,168 @@
+/* The report's overview, its account of time, and its table of options. */
+#include <stdlib.h>
+
+#include "folder.h"
+#include "formats/display.h"
+#include "formats/number.h"
+#include "report.h"
+
+enum {
+    MOST_OPTIONS = 300,
+    MOST_OPTION_BYTES = 300
+};
+
+void add_run_name(th_buffer *page, shown_runs runs, size_t run) {
+    th_buffer_print(page, "<b class='run%zu'>", run);
+    add_html(page, runs.items[run].folder);
+    th_buffer_add_text(page, "</b>");
+}
+
+static void add_cell(th_buffer *page, void (*add)(th_buffer *, const th_status *),
+                     const th_status *status) {
+    th_buffer text = {0};
+    add(&text, status);
+    th_buffer_add_text(page, "<td>");
+    add_html(page, th_buffer_text(&text));
+    th_buffer_free(&text);
+}
+
+static void add_summary_cell(th_buffer *page, const shown_run *run, const char *name,
+                             const char *unit) {
+    const json_t *value = json_object_get(run->data.reader.summary, name);
+    th_buffer_add_text(page, json_is_number(value) ? "<td>" : "<td>-");
+    if (json_is_number(value)) {
+        th_add_figure(page, json_number_value(value));
+        th_buffer_add_text(page, unit);
+    }
+}
+
+static void add_overview_cells(th_buffer *page, const shown_run *run) {
+    const th_status *status = &run->status;
+    th_buffer_add_text(page, "<td><b class='");
+    add_html(page, status->state);
+    th_buffer_add_text(page, "'>");
+    add_html(page, status->state);
+    th_buffer_add_text(page, "</b><br><small>");
+    add_html(page, status->reason.message);
+    th_buffer_add_text(page, "</small>");
+    add_cell(page, add_steps, status);
+    add_cell(page, add_best, status);
+    if (run->best_step >= 0) {
+        th_buffer_print(page, "<br><small>at step %lld</small>", (long long)run->best_step);
+    }
+    th_buffer_add_text(page, "<td>");
+    th_add_clock_text(page, th_account_total(&status->account), false);
+    th_buffer_print(page, "<td>%zu", TH_ITEM_COUNT(int64_t, run->data.reader.restarts));
+    add_cell(page, add_rate, status);
+    add_summary_cell(page, run, "perf/step_ms_p50", " ms");
+    add_summary_cell(page, run, "perf/step_ms_p99", " ms");
+}
+
+void add_overview(th_buffer *page, shown_runs runs) {
+    th_buffer_add_text(
+        page, "<div class='card'><table><tr><th>Run<th>State<th>Step<th>Best<th>Time<th>Restarts"
+              "<th>Speed<th>Step p50<th>Step p99");
+    for (size_t run = 0; run < runs.count; run++) {
+        th_buffer_add_text(page, "<tr><td>");
+        add_run_name(page, runs, run);
+        if (runs.items[run].has_status) {
+            add_overview_cells(page, &runs.items[run]);
+        } else {
+            th_buffer_add_text(page,
+                               "<td colspan='8'><small>event files of another program</small>");
+        }
+    }
+    th_buffer_add_text(page, "</table></div>\n");
+}
+
+static void add_account(th_buffer *page, const th_account *account) {
+    double total = th_account_total(account);
+    th_buffer_add_text(page, "<div class='bar'>");
+    for (int part = 0; part < TH_TIME_PARTS; part++) {
+        th_buffer_print(page, "<i class='part%d' style='width:%.2f%%'></i>", part,
+                        100 * account->seconds[part] / total);
+    }
+    th_buffer_add_text(page, "</div>");
+    for (int part = 0; part < TH_TIME_PARTS; part++) {
+        th_buffer_print(page, "<span class='key'><i class='part%d'></i>%s %.1f%% <small>", part,
+                        th_time_parts[part].label, 100 * account->seconds[part] / total);
+        th_add_clock_text(page, account->seconds[part], total < 600);
+        th_buffer_add_text(page, "</small></span>");
+    }
+    th_buffer_add_text(page, "<p class='verdict'>");
+    if (!th_add_verdict(page, account)) {
+        th_buffer_print(page, "%.0f%% of the time went into useful steps.",
+                        100 * account->seconds[TH_TIME_USEFUL] / total);
+    }
+    th_buffer_add_text(page, "</p>");
+}
+
+void add_accounts(th_buffer *page, shown_runs runs) {
+    for (size_t run = 0; run < runs.count; run++) {
+        if (runs.items[run].has_status && th_account_total(&runs.items[run].status.account) > 0) {
+            th_buffer_add_text(page, "<div class='card'>");
+            add_run_name(page, runs, run);
+            add_account(page, &runs.items[run].status.account);
+            th_buffer_add_text(page, "</div>\n");
+        }
+    }
+}
+
+static void add_option_value(th_buffer *page, const json_t *value) {
+    th_buffer text = {0};
+    if (json_is_string(value)) {
+        th_buffer_print(&text, "%.*s", MOST_OPTION_BYTES, json_string_value(value));
+    } else if (json_is_real(value)) {
+        th_add_json_number(&text, json_real_value(value));
+    } else if (json_is_integer(value) || json_is_boolean(value)) {
+        th_json_add(&text, value, 0);
+    }
+    th_buffer_add_text(page, "<td>");
+    add_html(page, th_buffer_text(&text));
+    th_buffer_free(&text);
+}
+
+static bool differs(shown_runs runs, const char *name) {
+    bool found = false;
+    const json_t *first = json_object_get(runs.items[0].data.reader.options, name);
+    for (size_t run = 1; run < runs.count; run++) {
+        found |= !json_equal(first, json_object_get(runs.items[run].data.reader.options, name));
+    }
+    return found;
+}
+
+static void add_option_rows(th_buffer *page, shown_runs runs, json_t *all, bool different) {
+    const char *name = NULL;
+    json_t *unused = NULL;
+    size_t rows = 0;
+    json_object_foreach(all, name, unused) {
+        if (differs(runs, name) == different && rows++ < MOST_OPTIONS) {
+            th_buffer_add_text(page, different ? "<tr class='differs'><th>" : "<tr><th>");
+            add_html(page, name);
+            for (size_t run = 0; run < runs.count; run++) {
+                add_option_value(page, json_object_get(runs.items[run].data.reader.options, name));
+            }
+        }
+    }
+}
+
+void add_options(th_buffer *page, shown_runs runs) {
+    json_t *all = json_object();
+    for (size_t run = 0; run < runs.count; run++) {
+        json_object_update(all, runs.items[run].data.reader.options);
+    }
+    if (json_object_size(all) > 0) {
+        th_buffer_print(page,
+                        "<h2>Options</h2><details class='card' open><summary>Those of the last "
+                        "launch%s</summary><table><tr><th>",
+                        runs.count > 1 ? ", with the differences first" : "");
+        for (size_t run = 0; run < runs.count; run++) {
+            th_buffer_add_text(page, "<td>");
+            add_run_name(page, runs, run);
+        }
+        add_option_rows(page, runs, all, true);
+        add_option_rows(page, runs, all, false);
+        th_buffer_add_text(page, "</table></details>\n");
+    }
+    json_decref(all);
+}

@@ -1,0 +1,258 @@
+/* trainhooks run. Launchers mishandle signals and exit codes, so a stop goes in through the run
+ * folder, and what happened is read from there too. */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "checkpoint/catalog.h"
+#include "folder.h"
+#include "process.h"
+#include "sinks/outputs.h"
+#include "slurm.h"
+#include "system/clock.h"
+#include "system/lock.h"
+
+#define POLL_NS (100 * TH_MILLISECOND)
+#define TERM_GRACE_NS (3 * TH_SECOND)
+#define LONGEST_BACK_OFF_NS (300 * TH_SECOND)
+
+enum {
+    DIR_FLAG,
+    GRACE_FLAG,
+    RESTARTS_FLAG,
+    HANG_FLAG,
+    BACK_OFF_FLAG,
+    NO_REQUEUE_FLAG,
+    GO_ON = -1 /* in place of an exit code */
+};
+
+typedef struct supervisor {
+    th_path folder;
+    th_path own_folder;
+    char **command;
+    int64_t grace_ns;
+    int64_t restarts;
+    int64_t hang_ns;
+    int64_t back_off_ns;
+
+    bool stopping;
+    bool by_user; /* a person asked for the stop, so the job is not wanted back */
+    int interrupts;
+    int64_t stop_began_ns;
+} supervisor;
+
+static void begin_stop(supervisor *self, const char *cause, bool by_user) {
+    self->by_user |= by_user;
+    if (!self->stopping) {
+        self->stopping = true;
+        self->stop_began_ns = th_monotonic_ns();
+        tell("run", "%s: asking the job to save and stop", cause);
+    }
+}
+
+static void wait_a_moment(supervisor *self) {
+    int number = next_signal(POLL_NS);
+    if (number != 0) {
+        static const char *const names[] = {
+            [SIGTERM] = "SIGTERM", [SIGUSR1] = "SIGUSR1", [SIGINT] = "SIGINT", [SIGHUP] = "SIGHUP"};
+        self->interrupts += number == SIGINT;
+        begin_stop(self, names[number], number == SIGINT);
+    }
+    if (th_exists(th_join(self->own_folder.text, "STOP").text)) {
+        begin_stop(self, "trainhooks stop", true);
+    }
+}
+
+/* Returns why the job must be ended by force, or NULL once it has ended by itself. */
+static const char *attend(supervisor *self, process *job) {
+    th_status seen = {0};
+    int64_t changed_ns = th_monotonic_ns();
+    while (!has_ended(job)) {
+        th_status now;
+        th_error ignored;
+        wait_a_moment(self);
+        if (th_read_status(self->folder.text, &now) &&
+            (now.step != seen.step || now.started != seen.started)) {
+            seen = now;
+            changed_ns = th_monotonic_ns();
+        }
+        if (self->stopping) { /* again and again, since a job that is still starting discards it */
+            request(self->folder.text, "STOP", &ignored);
+        }
+        if (self->interrupts > 1) {
+            return "a second Ctrl-C";
+        }
+        if (self->stopping && th_monotonic_ns() - self->stop_began_ns > self->grace_ns) {
+            return "it did not stop within --grace";
+        }
+        if (th_monotonic_ns() - changed_ns > self->hang_ns) {
+            return "it took no step within --hang-timeout";
+        }
+    }
+    return NULL;
+}
+
+static int judge(supervisor *self, const process *job, const th_status *status, bool opened) {
+    char how[64];
+    describe_exit(job, how, sizeof how);
+    if (opened && is_in_state(status, "finished")) {
+        if (job->status != 0) {
+            tell("run", "the run finished, though the command then ended with %s", how);
+        }
+        return TH_FINISHED;
+    }
+    if (opened && is_in_state(status, "stopped")) {
+        self->by_user |= !self->stopping && strstr(status->reason.message, "the file STOP");
+        return TH_STOPPED;
+    }
+    if (opened && is_in_state(status, "failed") && !status->cut_off) {
+        self->by_user = true;
+        return complain(TH_FAILED, "the job reported a failure, so it is not restarted: %s",
+                        status->reason.message);
+    }
+    if (self->stopping) {
+        return opened ? complain(TH_FAILED, "the job ended with %s before it had saved", how)
+                      : TH_STOPPED;
+    }
+    if (!opened && job->status == 0) {
+        tell("warning", "the command opened no run in %s", self->folder.text);
+        return TH_FINISHED;
+    }
+    tell("run", "the job crashed, with %s", how);
+    return GO_ON;
+}
+
+static int launch(supervisor *self) {
+    const char *folder = self->folder.text;
+    th_status before;
+    th_status after;
+    th_error error;
+    process job;
+    th_read_status(folder, &before);
+    if (!start_process(&job, self->command, -1, &error)) {
+        return complain(TH_FAILED, "%s", error.message);
+    }
+    const char *cause = attend(self, &job);
+    if (cause) {
+        tell("run", "ending the job: %s", cause);
+    }
+    /* A launcher can die and leave its ranks at work. They get their time to save. */
+    while (!cause && th_is_locked(folder) && self->stopping && self->interrupts < 2 &&
+           th_monotonic_ns() - self->stop_began_ns < self->grace_ns) {
+        request(folder, "STOP", &error);
+        wait_a_moment(self);
+    }
+    bool was_live = th_is_locked(folder);
+    end_descendants(&job, TERM_GRACE_NS);
+    bool opened = th_read_status(folder, &after) && after.started != before.started;
+    if (was_live && !self->stopping && is_in_state(&after, "stopped")) {
+        return GO_ON; /* our own SIGTERM stopped it */
+    }
+    return judge(self, &job, &after, opened);
+}
+
+static int64_t newest_checkpoint(const supervisor *self) {
+    th_catalog catalog = {0};
+    th_error ignored;
+    th_catalog_scan(&catalog, self->folder.text, (th_goal){"", false}, &ignored);
+    int64_t step = catalog.count > 0 ? catalog.items[catalog.count - 1].step : 0;
+    th_catalog_free(&catalog);
+    return step;
+}
+
+static int keep_alive(supervisor *self) {
+    int64_t fruitless = 0;
+    int64_t pause_ns = self->back_off_ns;
+    for (;;) {
+        int64_t step = newest_checkpoint(self);
+        int code = launch(self);
+        if (code != GO_ON) {
+            return code;
+        }
+        if (newest_checkpoint(self) > step) {
+            fruitless = 0;
+            pause_ns = self->back_off_ns;
+        }
+        if (fruitless++ == self->restarts) {
+            return complain(TH_FAILED,
+                            "giving up, after %lld restarts that reached no new checkpoint",
+                            (long long)self->restarts);
+        }
+        tell("run", "restarting in %g s", th_seconds(pause_ns));
+        for (int64_t began_ns = th_monotonic_ns();
+             !self->stopping && th_monotonic_ns() - began_ns < pause_ns;) {
+            wait_a_moment(self);
+        }
+        if (self->stopping) {
+            return TH_STOPPED;
+        }
+        pause_ns = pause_ns < LONGEST_BACK_OFF_NS / 2 ? 2 * pause_ns : pause_ns;
+    }
+}
+
+static bool claim_folder(supervisor *self, th_error *error) {
+    int lock = -1; /* held until we exit */
+    if (!th_make_folder(self->own_folder.text)) {
+        return th_file_error(error, "make", self->folder.text);
+    }
+    th_lock_result result = th_lock_folder(self->own_folder.text, &lock, error);
+    if (result == TH_LOCK_BUSY || th_is_locked(self->folder.text)) {
+        return th_set_error(error, "%s is in use by a live job; stop that, or give another --dir",
+                            self->folder.text);
+    }
+    th_remove_file(th_join(self->own_folder.text, "STOP").text);
+    return result != TH_LOCK_ERROR;
+}
+
+static int run(const arguments *given) {
+    const char *folder =
+        given->values[DIR_FLAG] ? given->values[DIR_FLAG] : getenv("TRAINHOOKS_DIR");
+    if (!folder || !*th_skip_spaces(folder)) {
+        return complain(EXIT_USAGE, "run needs --dir, as in: %s", run_command.example);
+    }
+    supervisor self = {.folder = th_absolute(folder),
+                       .command = given->words,
+                       .grace_ns = 300 * TH_SECOND,
+                       .restarts = 3,
+                       .hang_ns = INT64_MAX,
+                       .back_off_ns = TH_SECOND};
+    self.own_folder = th_join(self.folder.text, SUPERVISOR_FOLDER);
+    if (!read_duration_flag("grace", given->values[GRACE_FLAG], &self.grace_ns) ||
+        !read_count_flag("restarts", given->values[RESTARTS_FLAG], &self.restarts) ||
+        !read_duration_flag("hang-timeout", given->values[HANG_FLAG], &self.hang_ns) ||
+        !read_duration_flag("back-off", given->values[BACK_OFF_FLAG], &self.back_off_ns)) {
+        return EXIT_USAGE;
+    }
+    th_error error;
+    take_charge();
+    if (!claim_folder(&self, &error)) {
+        return complain(TH_FAILED, "%s", error.message);
+    }
+    setenv("TRAINHOOKS_DIR", self.folder.text, 1);
+    int code = keep_alive(&self);
+    wait_a_moment(&self);
+    th_remove_file(th_join(self.folder.text, "STOP").text);
+    th_remove_file(th_join(self.own_folder.text, "STOP").text);
+    bool was_cut_short = code == TH_STOPPED || (code == TH_FAILED && self.stopping);
+    if (was_cut_short && !self.by_user && !given->values[NO_REQUEUE_FLAG]) {
+        requeue_unless_cancelled();
+    }
+    return code;
+}
+
+const command run_command = {
+    .name = "run",
+    .words = "-- COMMAND...",
+    .summary = "Run a job: stop it cleanly, restart it after a crash, and requeue it under Slurm",
+    .details = "COMMAND is a program, or mpirun, srun or torchrun with one. It gets the folder as "
+               "TRAINHOOKS_DIR.\n"
+               "SIGTERM, SIGUSR1 and SIGINT become a stop request. The exit code is 0 if the run "
+               "finished, 75 if\n"
+               "it stopped with more to do, and 1 if it failed.",
+    .example = "trainhooks run --dir runs/mlp -- mpirun -n 4 ./train",
+    .flags = {{"dir", 'd', "DIR", "the run folder; by default TRAINHOOKS_DIR"},
+              {"grace", 0, "TIME", "how long a stop may take before the job is killed (5m)"},
+              {"restarts", 0, "N", "restarts in a row that may reach no new checkpoint (3)"},
+              {"hang-timeout", 0, "TIME", "restart a job that takes no step for this long (never)"},
+              {"back-off", 0, "TIME", "the first pause before a restart, which then doubles (1s)"},
+              {"no-requeue", 0, NULL, "never requeue"}},
+    .run = run};

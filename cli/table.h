@@ -1,0 +1,41 @@
+/* A folder's scalars in memory, a column for each metric. Where another program's job went back to
+ * an earlier step, its later values win, as in TensorBoard. */
+#ifndef TH_CLI_TABLE_H
+#define TH_CLI_TABLE_H
+
+#include "scalars.h"
+
+typedef struct cell {
+    int64_t step;
+    uint64_t place; /* in the column's text: the offset times 256, plus the length */
+} cell;
+
+typedef struct column {
+    th_buffer cells;
+    th_buffer text;
+    bool wanted;
+    size_t next; /* for whoever walks through it */
+} column;
+
+typedef struct table {
+    scalar_reader reader;
+    const char *metrics; /* a list of names, or NULL for all */
+    th_buffer columns;   /* one for each of the reader's series */
+} table;
+
+/* `self` starts as zeros, apart from `metrics`. */
+bool read_table(table *self, const char *folder, th_error *error);
+
+/* Returns NULL past the column's end. */
+static inline const cell *next_cell(const column *self) {
+    return self->next < TH_ITEM_COUNT(cell, self->cells) ? &TH_ITEMS(cell, self->cells)[self->next]
+                                                         : NULL;
+}
+
+static inline th_slice text_of(const column *self, const cell *each) {
+    return (th_slice){self->text.data + each->place / 256, each->place % 256};
+}
+
+void free_table(table *self);
+
+#endif
