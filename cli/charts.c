@@ -234,7 +234,9 @@ void add_curve_chart(th_buffer *page, shown_runs runs, const char *metric) {
     measure_curves(&self, runs, metric);
     th_buffer_add_text(page, "<figure><figcaption><b>");
     add_html(page, metric);
-    th_buffer_print(page, "</b>%s", self.y.logarithmic ? " <small>log scale</small>" : "");
+    th_buffer_add_text(page, "</b> <small>");
+    add_html(page, th_json_get_text(runs.items[0].data.reader.units, metric));
+    th_buffer_print(page, "%s</small>", self.y.logarithmic ? " (log scale)" : "");
     for (size_t run = 0; run < runs.count; run++) {
         const curve *line = find_curve(&runs.items[run].data, metric);
         if (line) {

@@ -110,11 +110,24 @@ static void keep_object(json_t **place, th_slice data) {
     }
 }
 
+static bool keep_unit(scalar_reader *reader, th_slice line) {
+    th_error ignored;
+    const char *start = memchr(line.data, '{', line.length);
+    json_t *object =
+        start ? th_json_parse(start, line.length - (size_t)(start - line.data), 0, &ignored) : NULL;
+    json_t *metadata = json_object_get(object, "metadata");
+    reader->units = reader->units ? reader->units : json_object();
+    json_object_set(reader->units, th_json_get_text(object, "metric"),
+                    json_object_get(metadata, "unit"));
+    json_decref(object);
+    return metadata;
+}
+
 /* Returns false for a line that is damaged. */
 static bool read_line(scalar_reader *reader, th_slice line) {
     th_line_place place = th_dllogger_place(line);
     if (place.kind == TH_LINE_OTHER) {
-        return memmem(line.data, line.length, "\"METADATA\"", strlen("\"METADATA\""));
+        return keep_unit(reader, line);
     }
     if (place.kind == TH_LINE_SUMMARY || place.kind == TH_LINE_PARAMETERS) {
         keep_object(place.kind == TH_LINE_SUMMARY ? &reader->summary : &reader->options,
@@ -232,5 +245,6 @@ void free_scalar_reader(scalar_reader *reader) {
     th_buffer_free(&reader->restarts);
     json_decref(reader->options);
     json_decref(reader->summary);
+    json_decref(reader->units);
     json_decref(reader->index);
 }

@@ -35,6 +35,7 @@ typedef struct scalar_reader {
     th_buffer names; /* of series_name */
     json_t *options; /* of the latest launch, or NULL */
     json_t *summary;
+    json_t *units;      /* name: unit, or NULL */
     th_buffer restarts; /* of int64_t: the steps that launches resumed from */
     bool damaged;
     bool quiet;

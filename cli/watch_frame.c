@@ -184,9 +184,9 @@ static void draw_devices(canvas *self, const curves *data) {
         put_buffer(self, BOLD, &label);
         put_value(self, is_gpu ? " busy " : " cpu ", sibling(data, name, is_gpu ? "util" : "cpu"),
                   "%");
-        put_value(self, "   memory ", find_curve(data, name), " MiB");
+        put_value(self, "   memory ", find_curve(data, name), is_gpu ? "" : " MiB");
         put_value(self, is_gpu ? " of " : "   left ",
-                  sibling(data, name, is_gpu ? "mem_total" : "mem_left"), "");
+                  sibling(data, name, is_gpu ? "mem_total" : "mem_left"), " MiB");
         put_value(self, "   power ", sibling(data, name, "power"), " W");
         put_value(self, "   ", sibling(data, name, "temperature"), " C");
         end_line(self);

@@ -1,12 +1,14 @@
 /* This process's use of the host, and the memory that is left to it. */
 #include <stdlib.h>
 
+#include "formats/cadence.h"
 #include "gauges/gauges.h"
 #include "system/clock.h"
 #include "system/memory.h"
 #include "system/text.h"
 
 #define MEBIBYTE 1048576.0
+#define READINGS_A_LOG 10
 
 typedef struct totals {
     int64_t wall_ns;
@@ -15,6 +17,11 @@ typedef struct totals {
     uint64_t read_bytes;
     uint64_t written_bytes;
 } totals;
+
+typedef struct host {
+    totals last;
+    char query_every[32];
+} host;
 
 static totals read_totals(void) {
     totals now = {.wall_ns = th_monotonic_ns(), .cpu_ns = th_read_clock(CLOCK_PROCESS_CPUTIME_ID)};
@@ -39,7 +46,7 @@ static void add_rates(th_readings *readings, const totals *from, const totals *t
 }
 
 static void read_host(void *user, th_readings *readings) {
-    totals *last = user;
+    totals *last = &((host *)user)->last;
     totals now = read_totals();
     if (last->wall_ns > 0 && now.wall_ns > last->wall_ns) {
         add_rates(readings, last, &now);
@@ -56,7 +63,20 @@ static void read_host(void *user, th_readings *readings) {
 }
 
 bool th_host_gauge(const th_options *options, th_gauge *gauge, th_error *error) {
-    *gauge = TH_GAUGE(.prefix = "host", .user = calloc(1, sizeof(totals)),
-                      .log_every = options->host_every, .read = read_host, .release = free);
-    return gauge->user || th_set_error(error, "no memory for the host's gauge");
+    host *self = calloc(1, sizeof *self);
+    if (!self) {
+        return th_set_error(error, "no memory for the host's gauge");
+    }
+    *gauge = TH_GAUGE(.prefix = "host", .user = self, .log_every = options->host_every,
+                      .read = read_host, .release = free);
+    /* With one reading a period, the one that is logged could be a whole period old. */
+    th_cadence cadence;
+    if (th_read_cadence(options->host_every, &cadence, error) && cadence.unit == TH_CADENCE_TIME &&
+        cadence.amount >= TH_SECOND) {
+        th_format(self->query_every, sizeof self->query_every, "%lldms",
+                  (long long)(cadence.amount / READINGS_A_LOG / TH_MILLISECOND));
+        gauge->query_every = self->query_every;
+        gauge->window = READINGS_A_LOG;
+    }
+    return true;
 }

@@ -14,6 +14,7 @@ from safetensors import deserialize
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build")).resolve()
+CLI = BUILD / "cli/trainhooks"
 TIMEOUT = 300
 
 # Ranks talk through shared memory, and their launchers over loopback.
@@ -43,6 +44,16 @@ def environment(variables=None, **options):
     result |= MPI_SETTINGS | {"LD_LIBRARY_PATH": str(BUILD / "tests/new_driver")}
     result |= {f"TRAINHOOKS_{name.upper()}": str(value) for name, value in options.items()}
     return result | {name: str(value) for name, value in (variables or {}).items()}
+
+
+def trainhooks(*words, code=0):
+    command = [CLI, *map(str, words)]
+    result = subprocess.run(
+        command, env=environment(), capture_output=True, text=True, timeout=TIMEOUT
+    )
+    assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr, result.stderr
+    assert code is None or result.returncode == code, result.stdout + result.stderr
+    return result
 
 
 def wait_for(condition, seconds=60):

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 from jobs import BUILD, ROOT, environment
@@ -129,6 +130,17 @@ def test_only_the_public_calls_are_exported_and_the_core_links_no_mpi(prefix):
 def test_the_docs_show_the_real_option_table_and_batch_script():
     assert (ROOT / "docs/options.md").read_text().endswith(shell(BUILD / "tests/option_page"))
     assert (ROOT / "examples/train.sbatch").read_text() in code_in("docs/ranks.md", "sh")
+    assert (ROOT / "examples/supervised.sbatch").read_text() in code_in("docs/cli.md", "sh")
+
+
+def test_the_command_and_its_manual_page_are_installed(prefix):
+    assert shell(prefix / "bin/trainhooks", "--version").startswith("trainhooks ")
+    assert (prefix / "share/man/man1/trainhooks.1").exists()
+
+
+def test_the_readmes_python_program(job, tmp_path):
+    job.spawn([sys.executable, "-c", code_in("README.md", "python")[0]]).wait(0)
+    assert job.status()["state"] == "finished" and job.curve("loss")[-1][1] < 0.01
 
 
 def test_the_small_examples(job, twin):

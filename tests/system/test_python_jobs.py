@@ -155,7 +155,10 @@ def run_example_in(folder, job):
     origin = job.spawn([python, "-c", "import trainhooks; print(trainhooks.__file__)"]).wait(0).out
     assert origin.startswith(str(folder))
     job.spawn([python, EXAMPLE], max_steps=30).wait(0)
-    assert job.checkpoints() == [30]
+    assert (
+        "finished  30/30"
+        in job.spawn([folder / "bin/trainhooks", "status", job.folder]).wait(0).out
+    )
 
 
 def test_a_built_wheel_is_self_contained(job, tmp_path):

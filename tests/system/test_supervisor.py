@@ -1,0 +1,221 @@
+"""trainhooks run, stop and save, on live jobs."""
+
+import os
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from jobs import BUILD, CLI, ROOT, TORCHRUN, trainhooks, wait_for
+
+TRAINER = BUILD / "tests/trainer"
+
+
+def supervise(job, *command, flags=(), **options):
+    words = [CLI, "run", "--dir", job.folder, "--back-off=10ms", *flags, "--", *command]
+    return job.spawn(words, **options | {"dir": "overridden"})
+
+
+def wait_for_new_step(job, past=0):
+    wait_for(lambda: job.status().get("state") == "running" and job.status()["step"] > past)
+    return job.status()["step"]
+
+
+def processes_of(job):
+    """Everything that `run` started has the folder in its environment."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if f"TRAINHOOKS_DIR={job.folder}".encode() in path.read_bytes().split(b"\0"):
+                found.append(int(path.parent.name))
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.release_build
+def test_the_example_gets_through_crashes_and_a_hang(job, twin):
+    options = {"max_steps": 3000, "checkpoint_every": 100, "env": {"OPENBLAS_NUM_THREADS": 1}}
+    example = BUILD / "examples/fashion_mnist"
+    launch = supervise(job, example, flags=["--hang-timeout=8s"], **options)
+    for number in (signal.SIGKILL, signal.SIGSEGV, signal.SIGSTOP):
+        saved = job.checkpoints()
+        wait_for(lambda: job.checkpoints()[-1:] > saved[-1:])  # noqa: B023
+        (pid,) = processes_of(job)
+        os.kill(pid, number)
+        wait_for(lambda: pid not in processes_of(job))  # noqa: B023
+    launch.wait(0)
+    assert launch.err.count("restarting in") == 3 and "no step within" in launch.err
+    twin.run(program="examples/fashion_mnist", **options)
+    job.assert_same_as(twin)
+
+
+@pytest.mark.mpi
+@pytest.mark.release_build
+def test_sigterm_over_mpirun(job, twin):
+    command = job.command(program="examples/fashion_mnist_mpi", ranks=2)
+    launch = supervise(job, *command, checkpoint_every=10, max_epochs=1000)
+    wait_for(job.checkpoints)
+    os.killpg(launch.process.pid, signal.SIGTERM)
+    launch.wait(75)
+    assert job.status()["state"] == "stopped" and job.checkpoints()[-1] == job.status()["step"]
+    supervise(job, *command, max_epochs=1000, more_steps=30).wait(0)
+    twin.spawn(command, max_epochs=1000, more_steps=job.status()["step"]).wait(0)
+    assert job.state() == twin.state()
+
+
+@pytest.mark.mpi
+@pytest.mark.release_build
+def test_a_rank_that_is_killed_under_mpirun_is_a_crash(job, twin):
+    command = job.command("step_us=5000", "per_rank=1", ranks=2)
+    launch = supervise(job, *command, max_steps=400, checkpoint_every=20)
+    wait_for(job.checkpoints)
+    os.kill(launch.pid_of(1), signal.SIGKILL)
+    assert "restarting in" in launch.wait(0).err
+    twin.run("per_rank=1", ranks=2, max_steps=400)
+    job.assert_same_as(twin)
+
+
+@pytest.mark.release_build
+def test_sigusr1_and_a_killed_rank_over_torchrun(job, twin):
+    command = [*TORCHRUN, ROOT / "examples/fashion_mnist.py"]
+    launch = supervise(job, *command, checkpoint_every=10, max_epochs=1000)
+    wait_for(job.checkpoints, 120)
+    launch.process.send_signal(signal.SIGUSR1)
+    launch.wait(75)
+    assert job.checkpoints()[-1] == job.status()["step"] and not processes_of(job)
+
+    stopped, last = job.checkpoints(), job.status()["step"] + 300
+    launch = supervise(job, *command, checkpoint_every=10, max_epochs=1000, max_steps=last)
+    wait_for(lambda: job.checkpoints()[-1] > stopped[-1], 120)
+    rank_one = [
+        pid
+        for pid in processes_of(job)
+        if b"\0RANK=1\0" in Path(f"/proc/{pid}/environ").read_bytes()
+    ]
+    os.kill(min(rank_one), signal.SIGKILL)
+    assert "restarting in" in launch.wait(0).err
+    twin.spawn(command, max_epochs=1000, max_steps=last).wait(0)
+    assert job.state() == twin.state()
+
+
+@pytest.mark.parametrize("action", ["nan", "fail"])
+def test_a_reported_failure_is_not_restarted(job, action):
+    launch = supervise(job, TRAINER, f"do={action}", "at=5").wait(1)
+    assert launch.out.count("is process") == 1 and "not restarted" in launch.err
+
+
+def test_it_gives_up_when_restarts_make_no_progress(job):
+    launch = supervise(job, TRAINER, "do=kill", "at=5", checkpoint_every="never").wait(1)
+    assert launch.out.count("is process") == 4 and "giving up" in launch.err
+    assert re.findall(r"restarting in (\S+) s", launch.err) == ["0.01", "0.02", "0.04"]
+
+
+def test_an_earlier_launchs_ending_is_not_taken_for_this_ones(job):
+    job.run(max_steps=3)
+    assert "giving up" in supervise(job, "false").wait(1).err
+
+
+def test_a_stop_that_outlasts_the_grace_time_is_a_failure(job):
+    launch = supervise(job, TRAINER, "do=hang", "at=3", flags=["--grace=200ms"])
+    wait_for(lambda: "hanging" in launch.out)
+    launch.process.terminate()
+    assert "did not stop within --grace" in launch.wait(1).err and not processes_of(job)
+
+
+ESCAPE = """
+import os, signal, sys, time
+if os.fork() == 0:
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    time.sleep(600)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+def test_no_orphan_is_left_even_one_in_a_session_of_its_own(job):
+    supervise(job, sys.executable, "-c", ESCAPE, TRAINER, max_steps=3).wait(0)
+    assert not processes_of(job)
+
+
+def test_a_job_ends_when_its_supervisor_is_killed(job):
+    launch = supervise(job, TRAINER, "step_us=1000")
+    launch.pid_of(0)
+    launch.process.kill()
+    launch.wait()
+    wait_for(lambda: not processes_of(job))
+
+
+def test_commands_are_not_given_to_a_shell(job, tmp_path):
+    assert supervise(job, "echo", "$(touch made); *").wait(0).out == "$(touch made); *\n"
+    assert "separate words" in supervise(job, "touch made").wait(1).err
+    assert not (tmp_path / "made").exists()
+
+
+def test_save_and_stop_and_a_second_supervisor(job):
+    launch = supervise(job, TRAINER, "step_us=1000", checkpoint_every="end")
+    wait_for_new_step(job)
+    assert "in use by a live job" in supervise(job, TRAINER).wait(1).err
+    trainhooks("save", job.folder)
+    wait_for(job.checkpoints)
+    assert "running" in trainhooks("status", job.folder).stdout
+    assert "stopped at step" in trainhooks("stop", "--wait", job.folder).stdout
+    launch.wait(75)
+    assert len(job.checkpoints()) == 2
+
+
+def test_a_request_to_a_job_that_dies_does_not_stop_the_next(job):
+    launch = job.start("step_us=1000")
+    wait_for_new_step(job)
+    launch.process.send_signal(signal.SIGSTOP)
+    trainhooks("stop", job.folder)
+    launch.kill()
+    assert "it is dead" in trainhooks("stop", job.folder, code=1).stderr
+    assert "it is dead" in trainhooks("save", job.folder, code=1).stderr
+    job.run("step_us=1000", max_steps=1500)
+
+
+def test_stop_reaches_a_supervisor_between_two_launches(job):
+    launch = supervise(job, "false", flags=["--back-off=5m"])
+    wait_for(lambda: "restarting" in launch.err)
+    trainhooks("stop", job.folder)
+    launch.wait(75)
+
+
+@pytest.mark.needs_root
+@pytest.mark.release_build
+def test_slurm_requeues_after_a_time_limit_but_not_after_scancel_or_stop(job, twin, slurm):
+    def submit(*flags, **options):
+        words = [ROOT / "examples/supervised.sbatch", job.folder, BUILD / "tests/trainer_openmpi"]
+        path = {"PATH": f"{CLI.parent}:{os.environ['PATH']}"}
+        settings = ["per_rank=1", "step_us=20000"]
+        return slurm.submit(job, *flags, *words, *settings, env=path, **options)
+
+    def restarts(number):
+        return int(re.search(r"Restarts=(\d+)", slurm.call("scontrol", "show", "job", number))[1])
+
+    number = submit("--time=1", "--signal=B:CONT@0")
+    wait_for(lambda: job.status().get("state") == "stopped", 120)
+    assert "time limit is near" in job.status()["reason"]
+    step = wait_for_new_step(job, job.status()["step"])
+    slurm.call("scancel", "--batch", "--signal=USR1", number)
+    wait_for(lambda: job.status()["state"] == "stopped")
+    step = wait_for_new_step(job, job.status()["step"])
+    slurm.call("scancel", number)
+    wait_for(lambda: slurm.state(number) == "CANCELLED")
+    assert restarts(number) == 2
+
+    number = submit()
+    wait_for_new_step(job, step + 100)
+    trainhooks("stop", "--wait", job.folder)
+    wait_for(lambda: slurm.state(number) == "FAILED")  # as Slurm calls any exit code but 0
+    time.sleep(1)
+    assert restarts(number) == 0
+
+    last = job.checkpoints()[-1] + 20
+    number = submit(max_steps=last)
+    wait_for(lambda: slurm.state(number) == "COMPLETED", 120)
+    twin.run("per_rank=1", ranks=2, max_steps=last)
+    job.assert_same_as(twin)
