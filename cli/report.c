@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "folder.h"
 #include "formats/manifest.h"
@@ -144,6 +145,13 @@ static int run(const arguments *given) {
     if (!path || given->count > MOST_RUNS) {
         return complain(EXIT_USAGE, "report takes at most %d runs and -o FILE, as in: %s",
                         MOST_RUNS, report_command.example);
+    }
+    struct stat existing;
+    const char *ending = strrchr(path, '.');
+    if (stat(path, &existing) == 0 && S_ISREG(existing.st_mode) && existing.st_size > 0 &&
+        !(ending && (th_is_word(ending + 1, "html") || th_is_word(ending + 1, "htm")))) {
+        return complain(EXIT_USAGE, "%s would be overwritten; give a name that ends in .html",
+                        path);
     }
     shown_runs runs = {allocate((size_t)given->count, sizeof(shown_run)), (size_t)given->count};
     th_buffer page = {0};

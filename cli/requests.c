@@ -32,6 +32,11 @@ static int stop(const arguments *given) {
     while (th_is_locked(supervisor.text) || is_running(folder, &status, &error)) {
         th_sleep(100 * TH_MILLISECOND);
     }
+    if (!running) {
+        show("stopped between two launches");
+        return EXIT_SUCCESS;
+    }
+    read_run_status(folder, &status, &error);
     show("%s at step %lld", status.state, (long long)status.step);
     return is_in_state(&status, "stopped") || is_in_state(&status, "finished") ? EXIT_SUCCESS
                                                                                : EXIT_FAILURE;

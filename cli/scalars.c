@@ -227,7 +227,9 @@ bool read_scalars(scalar_reader *reader, th_error *error) {
         return false;
     }
     bool is_run = th_exists(th_join(folder, TH_STATUS_FILE).text);
-    bool has_lines = is_run && th_exists(th_join(folder, TH_DLLOGGER_FILE).text);
+    struct stat lines;
+    bool has_lines =
+        is_run && stat(th_join(folder, TH_DLLOGGER_FILE).text, &lines) == 0 && lines.st_size > 0;
     reader->index = reader->index ? reader->index : json_object();
     if (has_lines) {
         read_new_lines(reader);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/catalog.h"
 #include "folder.h"
+#include "incidents.h"
 #include "process.h"
 #include "sinks/outputs.h"
 #include "slurm.h"
@@ -63,15 +64,17 @@ static void wait_a_moment(supervisor *self) {
 }
 
 /* Returns why the job must be ended by force, or NULL once it has ended by itself. */
-static const char *attend(supervisor *self, process *job) {
-    th_status seen = {0};
+static const char *attend(supervisor *self, process *job, const th_status *before) {
+    th_status seen = *before;
     int64_t changed_ns = th_monotonic_ns();
     while (!has_ended(job)) {
         th_status now;
         th_error ignored;
         wait_a_moment(self);
+        /* What a program does after its run has finished takes as long as it takes. */
         if (th_read_status(self->folder.text, &now) &&
-            (now.step != seen.step || now.started != seen.started)) {
+            (now.step != seen.step || now.started != seen.started ||
+             (now.started != before->started && is_in_state(&now, "finished")))) {
             seen = now;
             changed_ns = th_monotonic_ns();
         }
@@ -95,10 +98,10 @@ static int judge(supervisor *self, const process *job, const th_status *status, 
     char how[64];
     describe_exit(job, how, sizeof how);
     if (opened && is_in_state(status, "finished")) {
-        if (job->status != 0) {
-            tell("run", "the run finished, though the command then ended with %s", how);
-        }
-        return TH_FINISHED;
+        return job->status == 0
+                   ? TH_FINISHED
+                   : complain(self->stopping ? TH_STOPPED : TH_FAILED,
+                              "the run finished, but the command then ended with %s", how);
     }
     if (opened && is_in_state(status, "stopped")) {
         self->by_user |= !self->stopping && strstr(status->reason.message, "the file STOP");
@@ -128,10 +131,11 @@ static int launch(supervisor *self) {
     th_error error;
     process job;
     th_read_status(folder, &before);
+    departures earlier = count_departures(folder);
     if (!start_process(&job, self->command, -1, &error)) {
         return complain(TH_FAILED, "%s", error.message);
     }
-    const char *cause = attend(self, &job);
+    const char *cause = attend(self, &job, &before);
     if (cause) {
         tell("run", "ending the job: %s", cause);
     }
@@ -146,6 +150,14 @@ static int launch(supervisor *self) {
     bool opened = th_read_status(folder, &after) && after.started != before.started;
     if (was_live && !self->stopping && is_in_state(&after, "stopped")) {
         return GO_ON; /* our own SIGTERM stopped it */
+    }
+    /* A rank's death fails the others too. If every rank reported a failure, none died. */
+    departures now = count_departures(folder);
+    if (!self->stopping && now.ranks > 0 && now.count - earlier.count >= now.ranks) {
+        return complain(TH_FAILED,
+                        "every rank reported a failure, so the job is not restarted; see "
+                        "%s/" TH_INCIDENT_FOLDER,
+                        folder);
     }
     return judge(self, &job, &after, opened);
 }

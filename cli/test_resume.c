@@ -123,11 +123,11 @@ static int give_verdict(const trial *self, int64_t stop_step) {
     } else if (!has_evidence) {
         show("Nothing to compare: the program keeps no tensor and logs no value.");
     } else {
-        show("Resume is exact: %zu tensors and %zu logged values are the same.",
+        show("Resume is exact. Tensors compared: %zu. Logged values compared: %zu.",
              resumed.tensors_compared, resumed.values_compared);
         if (plain.value_step >= 0) {
-            show("  %zu metrics are left out, since they differ in undisturbed runs too: %s.",
-                 json_object_size(plain.metrics), th_buffer_text(&plain.value));
+            show("  Values that differ in undisturbed runs too are left out, such as %s.",
+                 th_buffer_text(&plain.value));
         }
     }
     free_difference(&plain);

@@ -159,7 +159,9 @@ static int run(const arguments *given) {
         verify_run(&self);
     }
     if (self.checked == 0) {
-        return complain(EXIT_FAILURE, "%s has no checkpoint and no log to check", self.folder);
+        return complain(EXIT_FAILURE,
+                        "%s has nothing to check; give a run's folder, or one checkpoint's",
+                        self.folder);
     }
     show("%d checked, %d damaged", self.checked, self.damaged);
     return self.damaged > 0;

@@ -75,7 +75,11 @@ static void put_value(canvas *self, const char *label, const curve *line, const 
 
 static void draw_heading(canvas *self, const char *folder, const th_status *status) {
     bool bad = is_in_state(status, "failed") || is_in_state(status, "dead");
-    put(self, BOLD, folder);
+    size_t room = self->size.columns / 2;
+    size_t cut =
+        strlen(folder) > room ? strlen(folder) - room : 0; /* the state must stay in view */
+    put(self, BOLD, cut ? "..." : "");
+    put(self, BOLD, folder + cut);
     put(self, NULL, "  ");
     put(self, bad ? "1;31" : is_in_state(status, "stopped") ? "1;33" : "1;32", status->state);
     put(self, NULL, status->reason.message[0] ? ": " : "");
@@ -145,7 +149,7 @@ static void draw_chart(canvas *self, const curve *line, size_t height) {
     for (size_t row = 0; row < height; row++) {
         th_buffer label = {0};
         th_buffer text = {0};
-        if (low <= high && (row == 0 || row + 1 == height || row == height / 2)) {
+        if (isfinite(high - low) && (row == 0 || row + 1 == height || row == height / 2)) {
             th_add_figure(&label, high - (high - low) * (double)row / (double)(height - 1));
         }
         th_buffer_print(&text, "%*.*s |", LABEL_COLUMNS - 1, LABEL_COLUMNS - 1,

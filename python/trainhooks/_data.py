@@ -5,11 +5,12 @@ import importlib
 import itertools
 import multiprocessing
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _random
 from ._core import Error
+from ._values import loaded
 
 if TYPE_CHECKING:
     from ._run import Run
@@ -90,6 +91,24 @@ class WorkerStart(NamedTuple):
             self.own(worker)
 
 
+def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
+    """`iter`, which keeps a DataLoader from failing a stop or disturbing a resume."""
+    data = loaded("torch.utils.data")
+    if not (data and isinstance(batches, data.DataLoader)):
+        return iter(batches)
+    loader: Any = batches
+    if not isinstance(loader.worker_init_fn, WorkerStart):
+        loader.worker_init_fn = WorkerStart(loader.worker_init_fn)
+    # Each start draws a seed, and an abandoned evaluation or a resume would be one draw more.
+    with _random.borrowed():
+        # Workers are born with these held back, until they are ready to ignore them.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            return iter(loader)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Loader:
     def __init__(self, sampler: BatchSampler, dataset: Any, settings: dict[str, Any]) -> None:
         torch = importlib.import_module("torch")
@@ -97,8 +116,7 @@ class Loader:
             raise Error(
                 f"dataset_size is {sampler.order[0]}, and the dataset has {len(dataset)} samples"
             )
-        settings["worker_init_fn"] = WorkerStart(settings.get("worker_init_fn"))
-        # Without a generator of its own, each start of a loader draws from the global one.
+        # Workers' first seeds then don't depend on the step at which they start.
         settings.setdefault("generator", torch.Generator().manual_seed(sampler.seed))
         self.run = sampler.run
         self.loader = torch.utils.data.DataLoader(
@@ -107,12 +125,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         self.run.restore()
-        # Workers are born with these held back, until they are ready to ignore them.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            return self.timed(iter(self.loader))
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return self.timed(start_loader(self.loader))
 
     def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
         end = object()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from ._core import Core
+from ._data import start_loader
 from ._values import number
 
 Item = TypeVar("Item")
@@ -18,8 +19,9 @@ class Evaluation:
 
     def batches(self, batches: Iterable[Item]) -> Iterator[Item]:
         """Gives the batches until a stop is pending. The evaluation is then abandoned: nothing is
-        logged or ranked, and it is due again after the restart."""
-        for batch in batches:
+        logged or ranked, and it is due again after the restart. A DataLoader's workers outlive the
+        signal."""
+        for batch in start_loader(batches):
             if self._core._stop_pending():
                 return
             yield batch

@@ -72,6 +72,21 @@ class Session(Core):
         if self._leaving:
             raise self._leaving
 
+    def _warn_of_empty_step(self) -> None:
+        """`zip(run, loader)` opens a step before it finds that the loader has run out."""
+        step, _, per_epoch = self._progress()[:3]
+        at_border = per_epoch > 0 and step > 1 and (step - 1) % per_epoch in (0, per_epoch - 1)
+        if at_border and self._get(self.options["loss_metric"]) is None:
+            self._warn(
+                f"the loop was left in step {step} with no loss logged, and the step counts. If a "
+                "loader ran out after one epoch, use run.loader, which lasts the whole run"
+            )
+
+    def __iter__(self) -> Self:
+        if self.outcome is None and self._in_step():
+            self._warn_of_empty_step()
+        return self
+
     def __enter__(self) -> Self:
         return self
 
@@ -85,7 +100,8 @@ class Session(Core):
                 self._comm.leave(error)
         try:
             if error is None and self._in_step():
-                self._finish("the loop was left with break")
+                self._warn_of_empty_step()
+                self._finish("the program left the loop")
                 next(self, None)
         except BaseException as raised:
             if raised is not self._leaving:

@@ -48,6 +48,8 @@ class Saved(NamedTuple):
 
     def as_array(self) -> Any:
         numpy = importlib.import_module("numpy")
+        if NAMES[self.code] not in numpy.sctypeDict:
+            raise Error(f'NumPy has no {NAMES[self.code]}; use framework="torch"')
         return numpy.frombuffer(self.data, NAMES[self.code]).reshape(self.shape)
 
     def check_fits(self, where: str, value: Any) -> None:

@@ -21,6 +21,7 @@ MAPPINGS: dict[str, Callable[[Any], Any]] = {
     "OrderedDict": collections.OrderedDict,
     "Counter": collections.Counter,
 }
+FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
 PLAIN = (type(None), bool, int, float, str)
 
 
@@ -54,12 +55,14 @@ class Encoder:
                 label,
                 [self.encode(item, f"{below}{i}") for i, item in enumerate(value)],
             ]
-        if MAPPINGS.get(label) is kind or kind is collections.defaultdict:
+        if kind is collections.defaultdict and value.default_factory in FACTORIES.values():
+            return [label, self.encode(dict(value), path), value.default_factory.__name__]
+        if MAPPINGS.get(label) is kind:
             pairs = [
                 [self.encode(key, path), self.encode(item, f"{below}{key}")]
                 for key, item in value.items()
             ]
-            return [label if label in MAPPINGS else "dict", pairs]
+            return [label, pairs]
         return self.encode_rare(value, path)
 
     def encode_rare(self, value: Any, path: str) -> Any:
@@ -100,6 +103,8 @@ def decode(node: Any, saved: dict[str, Saved]) -> Any:
             return bytes.fromhex(digits)
         case ["deque", items, length]:
             return collections.deque(decode(items, saved), length)
+        case ["defaultdict", items, factory]:
+            return collections.defaultdict(FACTORIES[factory], decode(items, saved))
         case ["device", name]:
             return importlib.import_module("torch").device(name)
         case ["dtype", name]:

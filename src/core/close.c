@@ -1,6 +1,7 @@
 /* th_close: from wherever the program is, to an outcome that is on the disk. */
 #include "core/run.h"
 #include "formats/display.h"
+#include "sinks/outputs.h"
 #include "system/terminal.h"
 
 /* The other ranks may be anywhere in the step, so nothing here is collective. */
@@ -12,7 +13,9 @@ static void abandon_step(th_run *run) {
     th_error reason = run->endings.reasons[TH_WANTS_FAILURE];
     if (run->comm.ranks > 1) {
         th_set_error(&reason, "rank %d: %s", run->comm.rank, reason.message);
-        th_note_incident(run, reason.message);
+        th_error note;
+        th_set_error(&note, TH_DEPARTURE "%d: %s", run->comm.ranks, reason.message);
+        th_note_incident(run, note.message);
     }
     th_decide(run, TH_FAILED, reason.message);
     run->eval.open = false;

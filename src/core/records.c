@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/run.h"
+#include "sinks/outputs.h"
 #include "system/terminal.h"
 
 #define MAX_HELD_BYTES (4 * TH_MAX_MEDIA_BYTES)
@@ -165,7 +166,7 @@ void th_warn(const th_run *run, const char *format, ...) {
 }
 
 void th_note_incident(const th_run *run, const char *text) {
-    th_path folder = th_join(run->settings.folder.text, "incidents");
+    th_path folder = th_join(run->settings.folder.text, TH_INCIDENT_FOLDER);
     if (run->settings.options.read_only || !th_make_folder(folder.text)) {
         return;
     }

@@ -57,10 +57,19 @@ def main():
             schedule.step()
             run.log(loss=loss, draw=random.random() + numpy.random.rand())
             time.sleep(float(settings.get("sleep", 0)))
+            if step == int(settings.get("raise_at", 0)) and run.rank == int(settings["on"]):
+                raise ValueError("planted in a step")
             if step == int(settings.get("at", 0)):
                 os.killpg(0, signal.Signals[settings["do"]])
             if run.due("eval"):
                 with run.evaluation() as evaluation:
+                    rows = torch.utils.data.DataLoader(
+                        range(3), num_workers=int("eval_at" in settings)
+                    )
+                    for _ in evaluation.batches(rows):
+                        if step == int(settings.get("eval_at", 0)):
+                            os.killpg(0, signal.SIGUSR1)
+                            time.sleep(0.3)
                     evaluation.add("loss", loss, len(labels))
                     everyone = evaluation.gather({"rank": run.rank})
                     assert run.rank or everyone == [{"rank": rank} for rank in range(run.ranks)]

@@ -28,6 +28,7 @@ def test_stopped_and_killed_in_mid_epoch_with_any_number_of_workers(job, twin):
     ]:
         launch = job.spawn([*TRAINER, f"do={action}", f"at={step}"], max_steps=40).wait(code)
         assert "finished" not in launch.out and "Traceback" not in launch.err
+    job.spawn([*TRAINER, "eval_at=28"], max_steps=40).wait(75)
     job.spawn([*TRAINER, "workers=0"], max_steps=33).wait(0)
     assert "the model is finished" in job.spawn([*TRAINER, "workers=1"], max_steps=40).wait(0).out
     assert job.state() == twin.state()

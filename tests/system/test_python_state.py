@@ -251,3 +251,42 @@ def test_a_plain_data_loader_resumes_in_mid_epoch(job):
     assert sorted(index for batch in seen[:3] for index in batch) == list(range(10))
     step = job.records(2)[2]["data"]
     assert step["perf/samples_per_sec"] * step["perf/step_ms"] == pytest.approx(2000)
+
+
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+    def state_dict(self):
+        return {"value": self.value}
+
+    def load_state_dict(self, state):
+        self.value = state["value"]
+
+
+def test_a_defaultdict_keeps_its_default_or_is_refused(job):
+    take_steps(job, 1, counts=Holder(collections.defaultdict(int, a=2)))
+    take_steps(job, 2, counts=(restored := Holder({})))
+    assert (restored.value["a"], restored.value["b"]) == (2, 0)
+    with pytest.raises(trainhooks.Error, match="counts/value"):
+        take_steps(job, 3, counts=Holder(collections.defaultdict(lambda: 1)))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_on_a_gpu_resumes_exactly(job, twin):
+    def train(each, last):
+        with trainhooks.Run(each.folder, max_steps=last, seed=1, log_every=2) as run:
+            model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5)).cuda().bfloat16()
+            optimizer = torch.optim.AdamW(model.parameters())
+            run.keep(model=model, optimizer=optimizer)
+            for _ in run:
+                loss = model(torch.randn(4, 8, device="cuda").bfloat16()).square().mean()
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                run.log(loss=loss)
+
+    train(job, 4)
+    train(job, 10)
+    train(twin, 10)
+    assert job.state() == twin.state() and job.curve("loss") == twin.curve("loss")

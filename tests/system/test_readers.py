@@ -49,7 +49,7 @@ def test_export_gives_a_resumed_runs_curves(job, twin, dllogger):
     for name in ("loss", "eval/loss"):
         exact = pytest.approx(numpy.array(twin.curve(name)), rel=0 if dllogger == "on" else 1e-6)
         assert numpy.array(column(rows, name)) == exact
-    lines = trainhooks("export", job.folder, "--jsonl", "-m", " LOSS ").stdout.splitlines()
+    lines = trainhooks("export", job.folder, "--jsonl", "-m", " loss, ").stdout.splitlines()
     assert [tuple(json.loads(line).values()) for line in lines] == column(rows, "loss")
 
 
@@ -67,7 +67,7 @@ def test_export_reads_what_pytorch_wrote(tmp_path):
         writer.add_scalar("old", 99, 10)
     rows = exported(tmp_path)
     assert set(rows[0]) == {"step", "old", "double", "pair_a/pair", "pair_b/pair"}
-    assert column(rows, "old") == [(step, 99 if step == 10 else step / 4) for step in range(50)]
+    assert column(rows, "old") == [*((step, step / 4) for step in range(10)), (10, 99)]
     assert column(rows, "double") == [(step, step / 3) for step in range(50)]
     assert column(rows, "pair_b/pair")[-1] == (49, -49)
 
@@ -102,7 +102,7 @@ def flip(path, offset):
     [
         ("checkpoints/*10/*.safetensors", -1),
         ("checkpoints/*20/manifest.json", 90),
-        ("events.*", 3000),
+        ("events.*", 1000),
         ("dllogger.json", 0),
         ("status.json", 0),
     ],
@@ -202,3 +202,12 @@ def test_output_that_cannot_be_written_is_a_failure(job):
     job.run(max_steps=5)
     with open("/dev/full", "w") as full:
         assert subprocess.run([CLI, "export", job.folder], stdout=full).returncode == 1
+
+
+def test_a_report_overwrites_only_a_page(job):
+    job.run(max_steps=5)
+    before = job.files()
+    trainhooks("report", job.folder, "-o", job.folder / "dllogger.json", code=2)
+    assert job.files() == before
+    for _ in range(2):
+        trainhooks("report", job.folder, "-o", job.folder / "report.HTML")

@@ -34,7 +34,7 @@ def test_the_examples_pass(job, command):
 def check_copy(job, old, new):
     source = EXAMPLE.read_text()
     assert old in source
-    copy = job.folder.with_name("copy.py")
+    copy = job.folder.with_name("changed.py")
     copy.write_text(source.replace(old, new))
     return check(job, sys.executable, copy, code=1).out
 

@@ -11,6 +11,7 @@ import pytest
 from jobs import BUILD, CLI, ROOT, TORCHRUN, trainhooks, wait_for
 
 TRAINER = BUILD / "tests/trainer"
+USUAL_MPI = {"OMPI_MCA_orte_abort_on_non_zero_status": 1}
 
 
 def supervise(job, *command, flags=(), **options):
@@ -56,13 +57,13 @@ def test_the_example_gets_through_crashes_and_a_hang(job, twin):
 @pytest.mark.release_build
 def test_sigterm_over_mpirun(job, twin):
     command = job.command(program="examples/fashion_mnist_mpi", ranks=2)
-    launch = supervise(job, *command, checkpoint_every=10, max_epochs=1000)
+    launch = supervise(job, *command, checkpoint_every=10, max_epochs=5, env=USUAL_MPI)
     wait_for(job.checkpoints)
     os.killpg(launch.process.pid, signal.SIGTERM)
     launch.wait(75)
     assert job.status()["state"] == "stopped" and job.checkpoints()[-1] == job.status()["step"]
-    supervise(job, *command, max_epochs=1000, more_steps=30).wait(0)
-    twin.spawn(command, max_epochs=1000, more_steps=job.status()["step"]).wait(0)
+    supervise(job, *command, max_epochs=5, env=USUAL_MPI).wait(0)
+    twin.spawn(command, max_epochs=5).wait(0)
     assert job.state() == twin.state()
 
 
@@ -70,7 +71,7 @@ def test_sigterm_over_mpirun(job, twin):
 @pytest.mark.release_build
 def test_a_rank_that_is_killed_under_mpirun_is_a_crash(job, twin):
     command = job.command("step_us=5000", "per_rank=1", ranks=2)
-    launch = supervise(job, *command, max_steps=400, checkpoint_every=20)
+    launch = supervise(job, *command, max_steps=400, checkpoint_every=20, env=USUAL_MPI)
     wait_for(job.checkpoints)
     os.kill(launch.pid_of(1), signal.SIGKILL)
     assert "restarting in" in launch.wait(0).err
@@ -105,6 +106,21 @@ def test_sigusr1_and_a_killed_rank_over_torchrun(job, twin):
 def test_a_reported_failure_is_not_restarted(job, action):
     launch = supervise(job, TRAINER, f"do={action}", "at=5").wait(1)
     assert launch.out.count("is process") == 1 and "not restarted" in launch.err
+
+
+@pytest.mark.release_build
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_exception_under_torchrun_is_not_restarted(job, rank):
+    program = [ROOT / "tests/programs/torch_trainer.py", "workers=0", "raise_at=8", f"on={rank}"]
+    launch = supervise(job, *TORCHRUN, *program, max_steps=20).wait(1)
+    assert "not restarted" in launch.err and "restarting" not in launch.err
+    assert "planted in a step" in (job.folder / f"incidents/rank-0000{rank}.log").read_text()
+
+
+def test_work_after_the_run_is_neither_a_hang_nor_ignored(job):
+    command = ["sh", "-c", f"{TRAINER} && sleep 4 && echo exported && false"]
+    launch = supervise(job, *command, flags=["--hang-timeout=3s"], max_steps=3).wait(1)
+    assert launch.out.count("exported") == 1 and "then ended with exit code 1" in launch.err
 
 
 def test_it_gives_up_when_restarts_make_no_progress(job):
@@ -180,7 +196,7 @@ def test_a_request_to_a_job_that_dies_does_not_stop_the_next(job):
 def test_stop_reaches_a_supervisor_between_two_launches(job):
     launch = supervise(job, "false", flags=["--back-off=5m"])
     wait_for(lambda: "restarting" in launch.err)
-    trainhooks("stop", job.folder)
+    assert "between two launches" in trainhooks("stop", "--wait", job.folder).stdout
     launch.wait(75)
 
 

@@ -97,9 +97,7 @@ def test_watch_follows_a_run_and_a_resize_in_tmux(job):
     def screen_with(pattern):
         return wait_for(lambda: re.search(pattern, tmux("capture-pane", "-p"), re.DOTALL)).string
 
-    launch = job.start(
-        "step_us=2000", checkpoint_every=100, env={"FAKE_GPUS": 1}, gpu_log_every=50
-    )
+    launch = job.start("step_us=2000", checkpoint_every=100, env={"FAKE_GPUS": 1}, gpu_log_every=50)
     wait_for(job.status)
     with tempfile.TemporaryDirectory() as socket:
         tmux("new", "-d", "-x", 100, "-y", 30, "env", "LANG=C.UTF-8", CLI, "watch", job.folder)
