@@ -5,7 +5,7 @@
 #include "command.h"
 
 typedef struct departures {
-    long count; /* of ranks that failed inside a step and said so, over all launches */
+    long count; /* of ranks that failed with no agreement and said so, over all launches */
     long ranks; /* in the latest such launch */
 } departures;
 

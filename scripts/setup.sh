@@ -3,7 +3,7 @@
 LIBRARY_PACKAGES=(gcc g++ make cmake pkg-config libjansson-dev libisal-dev)
 EXAMPLE_PACKAGES=(libopenblas-dev zlib1g-dev dataset-fashion-mnist)
 TEST_PACKAGES=(libcmocka-dev libopenmpi-dev openmpi-bin libmpich-dev mpich locales python3-venv python3-dev git
-    chromium tmux man-db)
+    chromium tmux man-db clang gcc-aarch64-linux-gnu libc6-dev-arm64-cross dpkg-dev file)
 
 install_packages() {
     local missing=() as_root=() package

@@ -4,6 +4,12 @@
 #include "sinks/outputs.h"
 #include "system/terminal.h"
 
+static void note_departure(const th_run *run, const char *reason) {
+    th_error note;
+    th_set_error(&note, TH_DEPARTURE "%d: %s", run->comm.ranks, reason);
+    th_note_incident(run, note.message);
+}
+
 /* The other ranks may be anywhere in the step, so nothing here is collective. */
 static void abandon_step(th_run *run) {
     th_fail(run,
@@ -13,9 +19,7 @@ static void abandon_step(th_run *run) {
     th_error reason = run->endings.reasons[TH_WANTS_FAILURE];
     if (run->comm.ranks > 1) {
         th_set_error(&reason, "rank %d: %s", run->comm.rank, reason.message);
-        th_error note;
-        th_set_error(&note, TH_DEPARTURE "%d: %s", run->comm.ranks, reason.message);
-        th_note_incident(run, note.message);
+        note_departure(run, reason.message);
     }
     th_decide(run, TH_FAILED, reason.message);
     run->eval.open = false;
@@ -100,6 +104,9 @@ int th_close(th_run *run, th_error *error) {
     th_hooks_end(run);
     if (together) {
         th_agree_on_requests(run);
+    }
+    if (together && run->comm_broken) {
+        note_departure(run, run->endings.ending.reason);
     }
     run->endings.ending.cut_off = run->comm.ranks > 1 && (!together || run->comm_broken);
     bool writer_finished = th_records_finish(run);

@@ -14,7 +14,7 @@
 #define TH_GPU_FOLDER "gpu"
 #define TH_INCIDENT_FOLDER "incidents"
 
-/* Begins the incident of a rank that fails inside a step. The number of ranks follows. */
+/* Begins the incident of a rank that fails with no agreement. The number of ranks follows. */
 #define TH_DEPARTURE "failed without the others, as one of "
 
 typedef struct th_outputs {

@@ -72,7 +72,8 @@ def main():
                             time.sleep(0.3)
                     evaluation.add("loss", loss, len(labels))
                     everyone = evaluation.gather({"rank": run.rank})
-                    assert run.rank or everyone == [{"rank": rank} for rank in range(run.ranks)]
+                    expected = [{"rank": rank} for rank in range(run.ranks)]
+                    assert run.rank or everyone == expected or "eval_at" in settings
     os.write(1, b"the model is finished\n")
 
 

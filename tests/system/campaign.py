@@ -1,0 +1,213 @@
+"""Seeded faults against the test trainer. `scripts/campaign` runs it, and test_campaign.py briefly.
+
+After every fault: nothing hangs, the next launch starts from the newest checkpoint that was
+committed and is whole, and the run ends with the state and curves of one that nothing disturbed.
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from jobs import Job, fault, trainhooks, wait_for
+
+SETTINGS = ("size=20000", "per_rank=1")
+OPTIONS = {"checkpoint_every": 7, "eval_every": 11}
+KILLS_A_RUN = 25
+
+
+class Trial:
+    """One run folder, and the chance that decides what happens to it."""
+
+    def __init__(self, scratch, chance, ranks=None):
+        scratch.mkdir()
+        (scratch / "disk").mkdir()
+        self.scratch, self.chance, self.ranks = scratch, chance, ranks
+        self.job = Job(scratch / "run")
+        self.folder = scratch / "disk/run"
+
+    def start(self, *settings, **options):
+        """Launches write their output beside the disk, which may be full or lose power."""
+        options = OPTIONS | {"dir": self.folder, "ranks": self.ranks} | options
+        return self.job.start(*SETTINGS, *settings, **options)
+
+    def newest(self):
+        return max(Job(self.folder).checkpoints(), default=0)
+
+    def assert_started_from(self, launch, step):
+        found = re.search(r"resumed at step (\d+)", launch.err)
+        assert int(found[1] if found else 0) == step, launch.err
+
+    def finish(self, start_step, curves=True):
+        last = self.newest() + 20
+        self.assert_started_from(self.start(max_steps=last).wait(0), start_step)
+        twin = Job(self.scratch / "twin")
+        twin.run(*SETTINGS, ranks=self.ranks, max_steps=last, eval_every=11)
+        assert Job(self.folder).state() == twin.state()
+        if curves:
+            assert Job(self.folder).curves() == twin.curves()
+            trainhooks("verify", self.folder)
+
+
+def kills(trial):
+    """One process of the job, at any moment from its start on."""
+    for _ in range(KILLS_A_RUN):
+        committed = trial.newest()
+        launch = trial.start("step_us=200", env={"OMPI_MCA_orte_abort_on_non_zero_status": 1})
+        ranks = [launch.pid_of(rank) for rank in range(trial.ranks or 0)]
+        time.sleep(trial.chance.uniform(0, 0.06))
+        victims = trial.chance.sample(ranks, len(ranks)) or [launch.process.pid]
+        for pid in victims:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            time.sleep(trial.chance.uniform(0, 0.02))
+        launch.kill()
+        wait_for(lambda: not any(map(is_alive, victims)))  # noqa: B023
+        assert "trainhooks: error" not in launch.err, launch.err
+        assert trial.newest() >= committed
+        if "resumed" in launch.err:
+            trial.assert_started_from(launch, committed)
+    trial.finish(trial.newest())
+
+
+def is_alive(pid):
+    with contextlib.suppress(OSError):
+        return len(os.listdir(f"/proc/{pid}/task")) > 1 or bool(os.listdir(f"/proc/{pid}/fd"))
+    return False
+
+
+def damage(trial):
+    """A flipped bit or a cut in any file of the newest checkpoint, or in a log."""
+    trial.start(max_steps=trial.chance.randrange(22, 60)).wait(0)
+    *_, older, newest = Job(trial.folder).checkpoints()
+    logs = [trial.folder / "dllogger.json", *trial.folder.glob("events.*")]
+    path = trial.chance.choice(sorted(Job(trial.folder).checkpoint(newest).iterdir()) * 2 + logs)
+    content = bytearray(path.read_bytes())
+    place = trial.chance.randrange(len(content))
+    if trial.chance.random() < 0.5:
+        content[place] ^= 1 << trial.chance.randrange(8)
+    else:
+        del content[place:]
+    path.write_bytes(content)
+    trial.finish(newest if path in logs else older, curves=path not in logs)
+
+
+def stalls(trial):
+    """Slow calls on any file, and a stop in the middle of them."""
+    calls = trial.chance.choice(["write", "pwrite", "fsync", "rename", "open"])
+    slow = fault(trial.chance.randrange(50, 300), "run", trial.chance.randrange(1, 9), 3, calls)
+    step = trial.chance.randrange(1, 40)
+    trial.start("do=term", f"at={step}", env=slow).wait()
+    assert Job(trial.folder).status()["state"] == "stopped" and trial.newest() >= step
+    trial.finish(trial.newest())
+
+
+def full_disk(trial):
+    """A tmpfs that has little or no room left, until the next launch."""
+    disk = trial.folder.parent
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
+    try:
+        trial.start(max_steps=10).wait(0)
+        room = trial.chance.choice([0, 4096, trial.chance.randrange(400_000)])
+        (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - room))
+        trial.start(max_steps=60).wait()
+        assert trial.newest() >= 10
+        (disk / "ballast").unlink()
+        trial.finish(trial.newest(), curves=False)  # records that found no room are counted
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def note_as_durable(path, durable):
+    """In the form that tests/programs/faults.c gives to each fsync."""
+    if path.is_file():
+        shutil.copy(path, durable / str(path.stat().st_ino))
+        return
+    lines = [f"{each.stat().st_ino} {each.is_dir():d} {each.name}\n" for each in path.iterdir()]
+    (durable / str(path.stat().st_ino)).write_text("".join(lines))
+    for each in path.iterdir():
+        note_as_durable(each, durable)
+
+
+def rebuild(path, inode, is_folder, durable):
+    note = durable / str(inode)
+    content = note.read_bytes() if note.exists() else b""
+    if not is_folder:
+        path.write_bytes(content)
+        return
+    path.mkdir()
+    for line in content.decode().splitlines():
+        number, kind, name = line.split(" ", 2)
+        if name not in (".", ".."):
+            rebuild(path / name, number, kind == "1", durable)
+
+
+def power_cuts(trial):
+    """A kill in any disk call, after which only what was synced is left."""
+    disk, durable = trial.folder.parent, trial.scratch / "durable"
+    for _ in range(4):
+        committed = trial.newest()
+        durable.mkdir()
+        note_as_durable(disk, durable)
+        cut = fault("kill", "run", trial.chance.randrange(1, 250)) | {"DURABLE": durable}
+        trial.start("step_us=500", env=cut).wait(-signal.SIGKILL)
+        with contextlib.suppress(ValueError):  # an earlier cut may have emptied the file
+            announced = Job(trial.folder).status().get("latest_checkpoint") or "0"
+            committed = max(committed, int(announced.split("-")[-1]))
+        committed = max([committed, *Job(trial.folder).checkpoints()[:-1]])
+        inode = disk.stat().st_ino
+        shutil.rmtree(disk)
+        rebuild(disk, inode, True, durable)
+        shutil.rmtree(durable)
+        assert trial.newest() >= committed
+    trial.finish(trial.newest())
+
+
+# Each fault, its trials in the whole campaign, and the rank counts that they take in turn.
+FAULTS = {
+    "kills": (kills, 1000 // KILLS_A_RUN, [None, 2, None, 3, None]),
+    "damage": (damage, 100, [None, 2, None, None]),
+    "stalls": (stalls, 20, [None, 2]),
+    "full_disk": (full_disk, 30, [None, 2, None]),
+    "power_cuts": (power_cuts, 50, [None]),
+}
+
+
+def run_trials(name, count, seed, scratch):
+    function, _, rank_counts = FAULTS[name]
+    for number in range(count):
+        chance = random.Random(f"{seed} {name} {number}")
+        trial = Trial(scratch / f"{name}-{number}", chance, rank_counts[number % len(rank_counts)])
+        function(trial)
+        shutil.rmtree(trial.scratch)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/campaign", description=__doc__.split("\n\n")[1])
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", choices=FAULTS, action="append")
+    given = parser.parse_args()
+    names = given.only or FAULTS
+    if "full_disk" in names and os.geteuid() != 0:
+        parser.error("full_disk mounts a tmpfs; use sudo, or choose other faults with --only")
+    scratch = Path(tempfile.mkdtemp(prefix="campaign-"))
+    print(f"A trial that fails leaves its folder in {scratch}")
+    for name in names:
+        began = time.monotonic()
+        run_trials(name, FAULTS[name][1], given.seed, scratch)
+        print(
+            f"{name}: {FAULTS[name][1]} trials passed in {time.monotonic() - began:.0f} s",
+            flush=True,
+        )
+    scratch.rmdir()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+"""A run folder that a release wrote must open, whole, in every later one. Never regenerate these.
+
+format-1 is `trainer per_rank=1` with the options below, stopped by SIGTERM after steps 13 and 37.
+"""
+
+import shutil
+
+from jobs import ROOT, trainhooks
+from loaders import assert_same_curves
+
+OPTIONS = {"max_steps": 60, "eval_every": 10, "checkpoint_every": 10, "patience": 100}
+
+
+def test_format_1_is_read_and_resumes_exactly(job, twin):
+    shutil.copytree(ROOT / "tests/fixtures/format-1", job.folder)
+    assert "stopped  37/60" in trainhooks("status", job.folder).stdout
+    assert len(trainhooks("export", job.folder, "-m", "loss").stdout.splitlines()) == 38
+    trainhooks("verify", job.folder)
+    launch = job.run("per_rank=1", **OPTIONS)
+    assert "resumed at step 37" in launch.err and "warning" not in launch.err
+    twin.run("per_rank=1", **OPTIONS)
+    job.assert_same_as(twin)
+    assert_same_curves(job, twin, ["loss", "eval/loss"])
