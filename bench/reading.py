@@ -16,9 +16,9 @@ import trainhooks
 ROUNDS = 5
 
 
-def write_run(folder: Path, scalars: int, dllogger: bool) -> Path:
+def write_run(folder: Path, scalars: int) -> Path:
     """Five scalars a step: three of these, and the two of its speed."""
-    options = {"dllogger": dllogger, "quiet": True, "batch_size": 8}
+    options = {"quiet": True, "batch_size": 8}
     with trainhooks.Run(
         folder, comm=False, keep_random=False, max_steps=scalars // 5, **options
     ) as run:
@@ -63,21 +63,23 @@ def main() -> int:
     table = Table()
     with tempfile.TemporaryDirectory(dir=".") as scratch:
         page = Path(scratch, "report.html")
-        events = write_run(Path(scratch, "events"), 10**6, dllogger=False)
+        events = write_run(Path(scratch, "events"), 10**6)
+        (events / "dllogger.json").unlink()  # so that all read the same file, with its checksums
         slow = [accumulator_ms(events) for _ in range(3)]
         rust = [rust_server_ms(events) for _ in range(ROUNDS)]
-        for name, words in {"report": ["report", "-o", page], "export": ["export"]}.items():
+        commands = {"export": ["export"], "report": ["report", "-o", str(page)]}
+        for name, words in commands.items():
             ours = [command_ms(*words, events) for _ in range(ROUNDS)]
             label = f"{name} of 1 million scalars"
             table.compare(f"{label} / EventAccumulator", "ms", ours[:3], slow, 0.01)
             table.compare(f"{label} / TensorBoard's Rust server", "ms", ours, rust, 1 / 3)
 
-        usual = write_run(Path(scratch, "usual"), 10**6, dllogger=True)
-        large = write_run(Path(scratch, "large"), 10**7, dllogger=True)
-        for words in (["export"], ["report", "-o", page]):
+        usual = write_run(Path(scratch, "usual"), 10**6)
+        large = write_run(Path(scratch, "large"), 10**7)
+        for name, words in commands.items():
             short, long = ([command_ms(*words, each) for _ in range(3)] for each in (usual, large))
-            name = f"{words[0]}, a million scalars of 10 / of 1"
-            table.compare(name, "ms", [each / 10 for each in long], short, 1.25)
+            label = f"{name}, a million scalars of 10 / of 1"
+            table.compare(label, "ms", [each / 10 for each in long], short, 1.25)
         peak = peak_mib("report", "-o", page, large)
         table.compare("report of 10 million, memory / 100 MiB", "MiB", [peak], [100], 1)
         table.compare(

@@ -44,11 +44,17 @@ static double launch_us(const char *folder, workload size) {
 }
 
 /* Two launches, so that both a save and a restore count. */
-static double us_an_item(workload size) {
+static double two_launches_us(workload size) {
     const char *folder = scratch_folder();
     double total = launch_us(folder, size) + launch_us(folder, size);
     remove_tree(folder);
-    return total / (double)(2 * size.metrics * size.tensors * size.steps);
+    return total;
+}
+
+/* Less the cost of an empty launch, which would flatter the larger size. */
+static double us_an_item(workload size) {
+    return (two_launches_us(size) - two_launches_us((workload){1, 1, 1})) /
+           (double)(2 * size.metrics * size.tensors * size.steps);
 }
 
 static void measure(const char *name, workload large, workload usual) {

@@ -83,6 +83,7 @@ static int print_overview(FILE *out, int code) {
         out,
         "Keeps a training job alive, and shows what it did.\n\nusage: trainhooks COMMAND ...\n\n");
     for (size_t i = 0; i < TH_COUNT_OF(commands); i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it can't see into the table */
         fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
     }
     fprintf(out, "\nExamples:\n");

@@ -100,7 +100,9 @@ static void make_page(th_buffer *page, shown_runs runs, const char *wanted) {
     json_t *sections[SECTIONS] = {json_object(), json_object(), json_object(), json_object()};
     th_buffer title = {0};
     add_html(&title, runs.items[0].folder);
-    th_buffer_print(&title, runs.count > 1 ? " and %zu more" : "", runs.count - 1);
+    if (runs.count > 1) {
+        th_buffer_print(&title, " and %zu more", runs.count - 1);
+    }
     th_buffer_print(page,
                     "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'>"
                     "<meta name='viewport' content='width=device-width'>"

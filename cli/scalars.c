@@ -83,6 +83,7 @@ static inline void deliver(scalar_reader *reader, source from, th_slice key, poi
         each->series = (size_t)(guess - names);
     } else {
         each->series = look_up(reader, from, key);
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): look_up has added a name by now */
         TH_ITEMS(series_name, reader->names)[reader->previous].successor = each->series;
     }
     reader->previous = each->series;

@@ -202,9 +202,11 @@ static void put_checkpoint(canvas *self, const char *label, const char *path) {
     const char *name = strrchr(path, '/');
     int64_t step = 0;
     th_buffer text = {0};
-    th_buffer_print(&text,
-                    name && th_read_step_folder_name(name + 1, &step) ? "step " : "none yet");
-    th_buffer_print(&text, name ? "%lld" : "", (long long)step);
+    if (name && th_read_step_folder_name(name + 1, &step)) {
+        th_buffer_print(&text, "step %lld", (long long)step);
+    } else {
+        th_buffer_add_text(&text, "none yet");
+    }
     put(self, FAINT, label);
     put_buffer(self, NULL, &text);
 }

@@ -11,6 +11,7 @@ code=$?
 
 # 75 means "saved, with more to do". After scancel this shell is gone before it gets here.
 if [ "$code" -eq 75 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    # One task of an array has the array's own id, which would requeue them all.
+    scontrol requeue "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 fi
 exit "$code"

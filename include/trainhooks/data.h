@@ -9,8 +9,7 @@ TH_BEGIN_DECLARATIONS
 
 /* Writes this rank's sample indices for the open step, and returns how many: batch_size, or fewer
  * (even none) in an epoch's last step. Reports that count for throughput. With NULL it only counts.
- * Needs the options
- * dataset_size and batch_size. */
+ * Needs the options dataset_size and batch_size. */
 TH_API size_t th_batch(th_run *run, int64_t *indices);
 
 typedef struct th_sampler {

@@ -24,14 +24,14 @@ typedef struct core {
 extern PyObject *core_error;
 
 /* The run, or NULL with an exception if it is closed or another thread is inside it. */
-th_run *use_run(PyObject *self);
+th_run *use_run(PyObject *object);
 
 /* For the calls that any thread may make. */
-th_run *share_run(PyObject *self);
+th_run *share_run(PyObject *object);
 
 /* Put these around a call that may wait. */
-PyThreadState *begin_wait(PyObject *self);
-void end_wait(PyObject *self, PyThreadState *state);
+PyThreadState *begin_wait(PyObject *object);
+void end_wait(PyObject *object, PyThreadState *state);
 
 /* Text from the core, which may have been cut in the middle of a character. */
 PyObject *text_object(const char *text);

@@ -94,9 +94,9 @@ class WorkerStart(NamedTuple):
 def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
     """`iter`, which keeps a DataLoader from failing a stop or disturbing a resume."""
     data = loaded("torch.utils.data")
-    if not (data and isinstance(batches, data.DataLoader)):
-        return iter(batches)
     loader: Any = batches
+    if not (data and isinstance(loader, data.DataLoader)):
+        return iter(batches)
     if not isinstance(loader.worker_init_fn, WorkerStart):
         loader.worker_init_fn = WorkerStart(loader.worker_init_fn)
     # Each start draws a seed, and an abandoned evaluation or a resume would be one draw more.
@@ -104,7 +104,7 @@ def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
         # Workers are born with these held back, until they are ready to ignore them.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            return iter(loader)
+            return iter(batches)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

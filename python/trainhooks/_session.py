@@ -74,12 +74,11 @@ class Session(Core):
 
     def _warn_of_empty_step(self) -> None:
         """`zip(run, loader)` opens a step before it finds that the loader has run out."""
-        step, _, per_epoch = self._progress()[:3]
-        at_border = per_epoch > 0 and step > 1 and (step - 1) % per_epoch in (0, per_epoch - 1)
-        if at_border and self._get(self.options["loss_metric"]) is None:
+        step = self._progress()[0]
+        if step > 1 and self._get(self.options["loss_metric"]) is None:
             self._warn(
                 f"the loop was left in step {step} with no loss logged, and the step counts. If a "
-                "loader ran out after one epoch, use run.loader, which lasts the whole run"
+                "loader ran out, use run.loader, which lasts the whole run, or call end_of_input"
             )
 
     def __iter__(self) -> Self:

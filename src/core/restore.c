@@ -1,6 +1,7 @@
 /* The start of a launch: load the state, take the folder back to it, and tell the hooks. */
 #include "core/run.h"
 #include "core/sources.h"
+#include "sinks/outputs.h"
 #include "sinks/rollback.h"
 
 bool th_require_unstarted(th_run *run, const char *name) {
@@ -10,12 +11,26 @@ bool th_require_unstarted(th_run *run, const char *name) {
     return run->phase == TH_OPENED;
 }
 
+static void warn_of_cut_logs(const th_run *run, const th_log_marks *marks) {
+    for (const th_log_mark *mark = marks->items; mark < marks->items + marks->count; mark++) {
+        if (!th_log_mark_holds(run->settings.folder.text, mark)) {
+            th_incident(run,
+                        "%s has been cut, changed or removed since the checkpoint, so its curves "
+                        "may have a gap",
+                        mark->name);
+        }
+    }
+}
+
 static bool roll_back(th_run *run, const th_source *source, th_aside *aside, th_error *error) {
     if (run->comm.rank != 0 || run->settings.options.read_only) {
         return true;
     }
     /* Checkpoints first: one that outlived its logs would be resumed with a hole in the curves. */
     const th_manifest *kept = source->resumed && source->own ? &source->manifest : NULL;
+    if (kept) {
+        warn_of_cut_logs(run, &kept->logs);
+    }
     return th_catalog_roll_back(&run->saving.catalog, kept ? kept->step : -1, aside, error) &&
            th_roll_back_logs(kept, aside, error);
 }

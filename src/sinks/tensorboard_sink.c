@@ -99,6 +99,13 @@ static void add_hyperparameters(th_buffer *out, const th_record *record, double 
     json_decref(values);
 }
 
+/* TensorBoard keeps the first ending that it sees, and a stopped run has yet to end. */
+static void add_ending(th_buffer *out, double seconds, const th_ending *ending) {
+    if (ending->outcome != TH_STOPPED) {
+        th_event_add_session_end(out, seconds, ending->outcome == TH_FINISHED);
+    }
+}
+
 static void add_events(tensorboard *self, const th_record *record) {
     th_buffer *out = &self->log.pending;
     th_event_time when = {record->step, th_seconds(record->time_ns)};
@@ -125,8 +132,7 @@ static void add_events(tensorboard *self, const th_record *record) {
         th_event_add_image(out, when, record->name, record->data, record->bytes);
         break;
     default:
-        th_event_add_session_end(out, when.seconds,
-                                 ((const th_ending *)record->data)->outcome != TH_FAILED);
+        add_ending(out, when.seconds, record->data);
     }
 }
 

@@ -51,7 +51,7 @@ void th_share_work(void (*work)(void *argument, size_t index), void *argument, s
     }
 }
 
-void th_monitor_init(th_monitor *monitor) {
+static void init_monitor(th_monitor *monitor) {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -60,7 +60,7 @@ void th_monitor_init(th_monitor *monitor) {
     pthread_mutex_init(&monitor->mutex, NULL);
 }
 
-void th_monitor_destroy(th_monitor *monitor) {
+static void destroy_monitor(th_monitor *monitor) {
     pthread_cond_destroy(&monitor->changed);
     pthread_mutex_destroy(&monitor->mutex);
 }
@@ -104,7 +104,7 @@ bool th_pulse_stopped(th_pulse *pulse) {
 }
 
 void th_job_init(th_job *job, int64_t timeout_ns) {
-    th_monitor_init(&job->monitor);
+    init_monitor(&job->monitor);
     job->pulse.timeout_ns = timeout_ns;
 }
 
@@ -154,6 +154,6 @@ bool th_job_destroy(th_job *job) {
         pthread_detach(job->thread);
         return false;
     }
-    th_monitor_destroy(&job->monitor);
+    destroy_monitor(&job->monitor);
     return true;
 }

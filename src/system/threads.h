@@ -20,8 +20,6 @@ typedef struct th_monitor {
     pthread_cond_t changed;
 } th_monitor;
 
-void th_monitor_init(th_monitor *monitor);
-void th_monitor_destroy(th_monitor *monitor);
 void th_monitor_enter(th_monitor *monitor);
 void th_monitor_leave(th_monitor *monitor);
 /* Leaves, and wakes all who wait. */

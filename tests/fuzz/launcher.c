@@ -8,8 +8,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     char *text = as_text(data, size);
     char *variables[32] = {0};
     char *rest = text;
-    for (size_t i = 0; rest && i + 1 < sizeof variables / sizeof *variables; i++) {
-        variables[i] = strsep(&rest, "\n");
+    for (size_t i = 0; i + 1 < sizeof variables / sizeof *variables; i++) {
+        variables[i] = strtok_r(i == 0 ? text : NULL, "\n", &rest);
     }
     char **before = environ;
     th_topology place = {0};

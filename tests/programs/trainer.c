@@ -201,6 +201,7 @@ int main(int count, char **given) {
     setlocale(LC_ALL, "");
     setvbuf(stdout, NULL, _IOLBF, 0);
     const th_comm *comm = start_ranks();
+    printf("rank %d starts as %ld\n", world_rank(), (long)getpid());
     usleep((useconds_t)(setting("late", 0) * world_rank() * 500000));
 
     th_run *run =

@@ -45,31 +45,41 @@ class Trial:
         found = re.search(r"resumed at step (\d+)", launch.err)
         assert int(found[1] if found else 0) == step, launch.err
 
-    def finish(self, start_step, curves=True):
+    def finish(self, start_step, may_have_gap=lambda launch: False):
         last = self.newest() + 20
-        self.assert_started_from(self.start(max_steps=last).wait(0), start_step)
-        twin = Job(self.scratch / "twin")
+        launch = self.start(max_steps=last).wait(0)
+        self.assert_started_from(launch, start_step)
+        twin, done = Job(self.scratch / "twin"), Job(self.folder)
         twin.run(*SETTINGS, ranks=self.ranks, max_steps=last, eval_every=11)
-        assert Job(self.folder).state() == twin.state()
-        if curves:
-            assert Job(self.folder).curves() == twin.curves()
+        assert done.state() == twin.state()
+        if not may_have_gap(launch):
+            assert done.curves() == twin.curves()
             trainhooks("verify", self.folder)
 
 
+def process_of(launch, rank):
+    return int(wait_for(lambda: re.search(rf"rank {rank} starts as (\d+)\n", launch.out))[1])
+
+
 def kills(trial):
-    """One process of the job, at any moment from its start on."""
-    for _ in range(KILLS_A_RUN):
+    """Any one process of the job, at any moment from its start on."""
+    for turn in range(KILLS_A_RUN):
         committed = trial.newest()
         launch = trial.start("step_us=200", env={"OMPI_MCA_orte_abort_on_non_zero_status": 1})
-        ranks = [launch.pid_of(rank) for rank in range(trial.ranks or 0)]
+        ranks = [process_of(launch, rank) for rank in range(trial.ranks or 1)]
+        if turn == 0:
+            wait_for(trial.newest)
         time.sleep(trial.chance.uniform(0, 0.06))
-        victims = trial.chance.sample(ranks, len(ranks)) or [launch.process.pid]
-        for pid in victims:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        trial.chance.shuffle(ranks)
+        os.kill(ranks[0], signal.SIGKILL)
+        if turn % 5 > 0:  # mpirun takes a second or two to end the rest
             time.sleep(trial.chance.uniform(0, 0.02))
-        launch.kill()
-        wait_for(lambda: not any(map(is_alive, victims)))  # noqa: B023
+            for pid in ranks[1:]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            launch.kill()
+        launch.wait()
+        wait_for(lambda: not any(map(is_alive, ranks)))  # noqa: B023
         assert "trainhooks: error" not in launch.err, launch.err
         assert trial.newest() >= committed
         if "resumed" in launch.err:
@@ -91,20 +101,27 @@ def damage(trial):
     path = trial.chance.choice(sorted(Job(trial.folder).checkpoint(newest).iterdir()) * 2 + logs)
     content = bytearray(path.read_bytes())
     place = trial.chance.randrange(len(content))
-    if trial.chance.random() < 0.5:
+    flipped = trial.chance.random() < 0.5
+    if flipped:
         content[place] ^= 1 << trial.chance.randrange(8)
     else:
         del content[place:]
     path.write_bytes(content)
-    trial.finish(newest if path in logs else older, curves=path not in logs)
+    if path not in logs:
+        trial.finish(older)
+    elif flipped:  # a resume doesn't read the logs, and only event files have checksums
+        trainhooks("verify", trial.folder, code=1 if path.name.startswith("events") else None)
+        trial.finish(newest, lambda _: True)
+    else:
+        trial.finish(newest, lambda launch: f"{path.name} has been cut" in launch.err)
 
 
 def stalls(trial):
     """Slow calls on any file, and a stop in the middle of them."""
     calls = trial.chance.choice(["write", "pwrite", "fsync", "rename", "open"])
-    slow = fault(trial.chance.randrange(50, 300), "run", trial.chance.randrange(1, 9), 3, calls)
-    step = trial.chance.randrange(1, 40)
-    trial.start("do=term", f"at={step}", env=slow).wait()
+    slow = fault(trial.chance.randrange(50, 300), "run", trial.chance.randrange(1, 4), 3, calls)
+    step = trial.chance.randrange(15, 40)
+    assert "fault in" in trial.start("do=term", f"at={step}", env=slow).wait().out
     assert Job(trial.folder).status()["state"] == "stopped" and trial.newest() >= step
     trial.finish(trial.newest())
 
@@ -117,10 +134,12 @@ def full_disk(trial):
         trial.start(max_steps=10).wait(0)
         room = trial.chance.choice([0, 4096, trial.chance.randrange(400_000)])
         (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - room))
-        trial.start(max_steps=60).wait()
+        launch = trial.start(max_steps=60).wait()
+        assert [code in (0, 1) for _, code in launch.endings()] == [True] * (trial.ranks or 1)
         assert trial.newest() >= 10
         (disk / "ballast").unlink()
-        trial.finish(trial.newest(), curves=False)  # records that found no room are counted
+        trial.finish(trial.newest(), lambda _: "dropped" in launch.err)
+        assert [step for step, _ in Job(trial.folder).curve("loss")[:10]] == list(range(1, 11))
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -150,14 +169,20 @@ def rebuild(path, inode, is_folder, durable):
 
 
 def power_cuts(trial):
-    """A kill in any disk call, after which only what was synced is left."""
+    """A kill in a disk call, or a clean end, after which only what was synced is left."""
     disk, durable = trial.folder.parent, trial.scratch / "durable"
-    for _ in range(4):
+    for turn in range(4):
         committed = trial.newest()
         durable.mkdir()
         note_as_durable(disk, durable)
         cut = fault("kill", "run", trial.chance.randrange(1, 250)) | {"DURABLE": durable}
-        trial.start("step_us=500", env=cut).wait(-signal.SIGKILL)
+        if turn == 2:
+            last = committed + trial.chance.randrange(1, 30)
+            trial.start("do=term", f"at={last}", env={"DURABLE": durable}).wait()
+            committed = last
+        else:
+            cut["OMPI_MCA_orte_abort_on_non_zero_status"] = 1
+            assert "fault in" in trial.start("step_us=500", env=cut).wait().out
         with contextlib.suppress(ValueError):  # an earlier cut may have emptied the file
             announced = Job(trial.folder).status().get("latest_checkpoint") or "0"
             committed = max(committed, int(announced.split("-")[-1]))
@@ -167,6 +192,8 @@ def power_cuts(trial):
         rebuild(disk, inode, True, durable)
         shutil.rmtree(durable)
         assert trial.newest() >= committed
+        if trial.newest():
+            trainhooks("verify", Job(trial.folder).checkpoint(trial.newest()))
     trial.finish(trial.newest())
 
 
@@ -176,7 +203,7 @@ FAULTS = {
     "damage": (damage, 100, [None, 2, None, None]),
     "stalls": (stalls, 20, [None, 2]),
     "full_disk": (full_disk, 30, [None, 2, None]),
-    "power_cuts": (power_cuts, 50, [None]),
+    "power_cuts": (power_cuts, 50, [None, None, 2, None, None]),
 }
 
 

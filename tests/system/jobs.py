@@ -185,6 +185,7 @@ class Job:
             line for line in self.lines() if isinstance(line.get("step"), list) and line["step"]
         ]
         points = [(line["step"], *item) for line in lines for item in line["data"].items()]
+        points.sort(key=lambda point: point[1])  # each metric's stay in the order of the file
         return [point for point in points if not timing.match(point[1])]
 
     def checkpoint(self, step):

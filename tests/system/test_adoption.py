@@ -108,9 +108,8 @@ def test_an_mpi_program_by_pkg_config(prefix, tmp_path, job):
     source += "th_run *run = th_open(&TH_OPTIONS(.max_steps = 2,"
     source += ".comm = th_mpi_comm(MPI_COMM_WORLD)), 0);"
     source += "while (th_next(run)) {} int code = th_close(run, 0); MPI_Finalize(); return code; }"
-    shell(
-        "gcc", "-xc", "-", *flags(prefix, "trainhooks-mpi"), "-o", tmp_path / "main", input=source
-    )
+    (tmp_path / "main.c").write_text(source)
+    shell("gcc", tmp_path / "main.c", *flags(prefix, "trainhooks-mpi"), "-o", tmp_path / "main")
     launch = job.spawn(
         ["mpiexec", "-n", 2, tmp_path / "main"], env={"LD_LIBRARY_PATH": prefix / "lib"}
     )

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 from jobs import ROOT
-from test_adoption import run_readme_program, shell, write_readme_program
+from test_adoption import flags, run_readme_program, shell, write_readme_program
 
 pytestmark = pytest.mark.release_build
 PLAIN = ["-DTRAINHOOKS_WERROR=ON", "-DTRAINHOOKS_EXAMPLES=OFF", "-DTRAINHOOKS_MPI=OFF"]
@@ -27,7 +27,7 @@ def test_the_source_archive_builds_a_debian_package_with_clang(tmp_path):
     shell("dpkg-deb", "--extract", package, tmp_path / "root")
     prefix = tmp_path / "root/usr"
     program = write_readme_program(tmp_path, "main.c")
-    linking = [f"-I{prefix}/include", f"-L{prefix}/lib", "-ltrainhooks"]
+    linking = flags(prefix, "trainhooks")
     shell("clang", "-Wall", "-Werror", program, *linking, "-o", tmp_path / "main")
     run_readme_program(tmp_path / "main", prefix)
     assert "finished" in shell(prefix / "bin/trainhooks", "status", tmp_path / "runs/mlp")

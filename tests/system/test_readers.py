@@ -43,8 +43,10 @@ def test_status_tells_each_state(job, twin):
 def test_export_gives_a_resumed_runs_curves(job, twin, dllogger):
     options = {"max_steps": 60, "eval_every": 20, "checkpoint_every": 10}
     twin.run(**options)
-    job.run("do=kill", "at=37", code=-9, dllogger=dllogger, **options)
-    job.run(dllogger=dllogger, **options)
+    job.run("do=kill", "at=37", code=-9, **options)
+    job.run(**options)
+    if dllogger == "off":
+        (job.folder / "dllogger.json").unlink()
     rows = exported(job.folder)
     for name in ("loss", "eval/loss"):
         exact = pytest.approx(numpy.array(twin.curve(name)), rel=0 if dllogger == "on" else 1e-6)

@@ -1,6 +1,7 @@
 """A run folder that a release wrote must open, whole, in every later one. Never regenerate these.
 
-format-1 is `trainer per_rank=1` with the options below, stopped by SIGTERM after steps 13 and 37.
+format-1 is `trainer per_rank=1` with keep_last=2 and the options below, stopped by SIGTERM after
+steps 13 and 37.
 """
 
 import shutil

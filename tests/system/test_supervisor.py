@@ -235,3 +235,18 @@ def test_slurm_requeues_after_a_time_limit_but_not_after_scancel_or_stop(job, tw
     wait_for(lambda: slurm.state(number) == "COMPLETED", 120)
     twin.run("per_rank=1", ranks=2, max_steps=last)
     job.assert_same_as(twin)
+
+
+@pytest.mark.needs_root
+@pytest.mark.release_build
+def test_one_task_of_an_array_is_requeued_alone(job, slurm):
+    """The last task is the one that has the array's own id."""
+    script = job.folder.with_name("array.sh")
+    script.write_text(
+        '#!/bin/sh\n[ "$SLURM_ARRAY_TASK_ID" = 1 ] && exec sleep 300\n'
+        f"exec {CLI} run -- {TRAINER} do=term at=3\n"
+    )
+    number = slurm.submit(job, "--array=1-2", "--requeue", script, max_steps=6)
+    wait_for(lambda: job.status().get("state") == "finished", 120)
+    assert " Restarts=0 " in slurm.call("scontrol", "--oneliner", "show", "job", f"{number}_1")
+    slurm.call("scancel", number)

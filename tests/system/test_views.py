@@ -100,15 +100,15 @@ def test_watch_follows_a_run_and_a_resize_in_tmux(job):
     launch = job.start("step_us=2000", checkpoint_every=100, env={"FAKE_GPUS": 1}, gpu_log_every=50)
     wait_for(job.status)
     with tempfile.TemporaryDirectory() as socket:
-        tmux("new", "-d", "-x", 100, "-y", 30, "env", "LANG=C.UTF-8", CLI, "watch", job.folder)
+        command = f"LANG=C.UTF-8 {CLI} watch {job.folder}; echo left with $?; sleep 100"
+        tmux("new", "-d", "-x", 100, "-y", 30, "sh", "-c", command)
         try:
-            tmux("set", "remain-on-exit", "on")
             screen_with(r"running.*samples/s.*loss.*[⠁-⣿].*checkpoints +latest.*gpu/0 +busy")
             tmux("resize-window", "-x", 60, "-y", 16)
             launch.kill()
             assert "gpu/0" in screen_with(r"dead.*[⠁-⣿].*checkpoints")
             tmux("send-keys", "q")
-            wait_for(lambda: tmux("display", "-p", "#{pane_dead_status}#{alternate_on}") == "00\n")
+            assert screen_with("left with").strip() == "left with 0"
         finally:
             launch.kill()
             tmux("kill-server")
