@@ -31,7 +31,7 @@ th_run *share_run(PyObject *object);
 
 /* Put these around a call that may wait. */
 PyThreadState *begin_wait(PyObject *object);
-void end_wait(PyObject *object, PyThreadState *state);
+void end_wait(PyObject *self, PyThreadState *state);
 
 /* Text from the core, which may have been cut in the middle of a character. */
 PyObject *text_object(const char *text);

@@ -1,7 +1,7 @@
 /* The start of a launch: load the state, take the folder back to it, and tell the hooks. */
 #include "core/run.h"
 #include "core/sources.h"
-#include "sinks/outputs.h"
+#include "sinks/log_file.h"
 #include "sinks/rollback.h"
 
 bool th_require_unstarted(th_run *run, const char *name) {

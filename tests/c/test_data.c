@@ -73,7 +73,11 @@ CASE(a_short_last_batch_is_counted_as_short) {
     th_run *run =
         OPEN(.max_epochs = 1, .batch_size = 4, .dataset_size = 10, .warmup_steps = TH_NONE);
     while (th_next(run)) {
-        assert_int_equal(th_batch(run, indices), th_step(run) < 3 ? 4 : 2);
+        int64_t ahead[4];
+        size_t count = th_sampler_batch(th_get_sampler(run), th_step(run), ahead);
+        assert_int_equal(count, th_step(run) < 3 ? 4 : 2);
+        assert_int_equal(th_batch(run, indices), count);
+        assert_memory_equal(indices, ahead, count * sizeof *ahead);
         pass_ms(1000);
     }
     close_with(run, 0);

@@ -95,7 +95,7 @@ def is_alive(pid):
 
 def damage(trial):
     """A flipped bit or a cut in any file of the newest checkpoint, or in a log."""
-    trial.start(max_steps=trial.chance.randrange(22, 60)).wait(0)
+    trial.start(stop_at=trial.chance.randrange(22, 60)).wait()
     *_, older, newest = Job(trial.folder).checkpoints()
     logs = [trial.folder / "dllogger.json", *trial.folder.glob("events.*")]
     path = trial.chance.choice(sorted(Job(trial.folder).checkpoint(newest).iterdir()) * 2 + logs)
@@ -131,14 +131,14 @@ def full_disk(trial):
     disk = trial.folder.parent
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
     try:
-        trial.start(max_steps=10).wait(0)
+        trial.start(stop_at=10).wait()
         room = trial.chance.choice([0, 4096, trial.chance.randrange(400_000)])
         (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - room))
-        launch = trial.start(max_steps=60).wait()
-        assert [code in (0, 1) for _, code in launch.endings()] == [True] * (trial.ranks or 1)
+        launch = trial.start(stop_at=60).wait()
+        assert [code in (1, 75) for _, code in launch.endings()] == [True] * (trial.ranks or 1)
         assert trial.newest() >= 10
         (disk / "ballast").unlink()
-        trial.finish(trial.newest(), lambda _: "dropped" in launch.err)
+        trial.finish(trial.newest(), lambda _: "when the disk recovers" in launch.err)
         assert [step for step, _ in Job(trial.folder).curve("loss")[:10]] == list(range(1, 11))
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
