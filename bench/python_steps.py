@@ -32,21 +32,23 @@ def time_steps(step: Callable[[int], object], count: int, pause: float) -> float
     return total / count
 
 
-def open_run(folder: str) -> trainhooks.Run:
-    run = trainhooks.Run(folder, batch_size=128, dataset_size=1_280_000, quiet=True)
-    next(run)
-    return run
+def open_run(folder: str, steps: int, log_every: int = 1) -> trainhooks.Run:
+    options: dict[str, Any] = {"batch_size": 128, "dataset_size": 1_280_000, "quiet": True}
+    return trainhooks.Run(folder, max_steps=steps, log_every=log_every, **options)
 
 
 def our_values(count: int, pause: float) -> float:
-    with tempfile.TemporaryDirectory(dir=".") as folder, open_run(folder) as run:
+    with tempfile.TemporaryDirectory(dir=".") as folder, open_run(folder, count + 2) as run:
 
         def step(_: int) -> None:
             run.log(**VALUES)
             next(run)
 
+        next(run)
         step(0)
-        return time_steps(step, count, pause)
+        seconds = time_steps(step, count, pause)
+        run.log(**VALUES)
+        return seconds
 
 
 def writer_values(kind: Any, count: int, pause: float) -> float:
@@ -60,12 +62,12 @@ def writer_values(kind: Any, count: int, pause: float) -> float:
         return time_steps(step, count, pause)
 
 
-def our_idle(count: int) -> float:
-    with tempfile.TemporaryDirectory(dir=".") as folder, open_run(folder) as run:
+def our_idle(count: int, log_every: int) -> float:
+    with tempfile.TemporaryDirectory(dir=".") as folder, open_run(folder, count, log_every) as run:
+        run.restore()
         start = time.perf_counter()
-        for step in run:
-            if step == count:
-                break
+        for _ in run:
+            pass
         return (time.perf_counter() - start) / count
 
 
@@ -118,16 +120,16 @@ def main() -> int:
         )
         theirs = rounds(writer_values, tensorboardX.SummaryWriter, count, pause)
         table.compare(f"Python, five values{label} / tensorboardX", "us", ours, theirs)
-    ours = rounds(our_idle, 1_000_000)
-    table.compare(
-        "Python, idle step / Ignite with five handlers",
-        "us",
-        ours,
-        rounds(ignite_idle, 20_000),
-        1 / 30,
-    )
+    ours, ignite = rounds(our_idle, 10**6, 10**6), rounds(ignite_idle, 20_000)
+    table.compare("Python, idle step / Ignite with five handlers", "us", ours, ignite, 1 / 30)
     table.compare(
         "Python, idle step / Lightning, barebones", "us", ours, rounds(lightning_idle, 2000)
+    )
+    table.compare(
+        "Python, a step that logs its speed / the same Ignite",
+        "us",
+        rounds(our_idle, 10**6, 1),
+        ignite,
     )
     return table.missed
 
