@@ -50,7 +50,7 @@ install_own_package() {
 build_tests() {
     local nvidia
     nvidia=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13/include
-    cmake -S . -B "$1" --log-level=WARNING -DTRAINHOOKS_TESTS=ON -DTRAINHOOKS_WERROR=ON \
+    cmake -S . -B "$1" --log-level=WARNING --no-warn-unused-cli -DTRAINHOOKS_TESTS=ON -DTRAINHOOKS_WERROR=ON \
         -DTRAINHOOKS_NVTX=ON -DTRAINHOOKS_NVTX_INCLUDE="$nvidia" -DNVML_INCLUDE="$nvidia" \
         -DPython_EXECUTABLE="$PYTHON" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_RULE_MESSAGES=OFF "${@:2}"
     cmake --build "$1" --parallel "$(nproc)" >"$1/build.log" 2>&1 || { cat "$1/build.log"; return 1; }

@@ -6,6 +6,7 @@
 #ifdef TH_WITH_NVTX
 #include <nvtx3/nvToolsExt.h>
 #else
+#define nvtxInitialize(reserved) (void)0
 #define nvtxRangePushA(name) (void)0
 #define nvtxRangePop() (void)0
 #endif
@@ -18,7 +19,14 @@ static _Thread_local struct {
     th_track *track;
 } latest;
 
+/* Left to the first span, NVTX's start would race with other threads' spans. */
+static void start_nvtx(void) {
+    nvtxInitialize(NULL);
+}
+
 void th_spans_init(th_spans *spans) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_nvtx);
     static _Atomic uint64_t runs;
     spans->identity = ++runs;
     pthread_mutex_init(&spans->mutex, NULL);
