@@ -200,13 +200,13 @@ CASE(a_changed_goal_never_costs_the_best_model) {
 }
 
 CASE(patience_with_nothing_to_watch_gets_a_warning) {
-    train(OPEN(.max_steps = 2, .patience = 1), NULL, 0);
+    train(OPEN(.max_steps = 2, .patience = 1), (double[4]){0}, 0);
     assert_has(console(), "check the name, and eval_every");
 }
 
 CASE(an_evaluation_with_no_step_left_is_not_lost_in_silence) {
     stop_inside_evaluation(OPEN(.max_steps = 3, .eval_every = "3"));
-    train(OPEN(.max_steps = 3, .eval_every = "3"), NULL, 0);
+    train(OPEN(.max_steps = 3, .eval_every = "3"), (double[4]){0}, 0);
     assert_has(console(), "the evaluation at step 3 is still due");
     th_run *run = OPEN(.max_steps = 3, .eval_every = "3");
     assert_true(!th_next(run) && th_due(run, TH_EVAL));
