@@ -63,11 +63,9 @@ def main():
                 os.killpg(0, signal.Signals[settings["do"]])
             if run.due("eval"):
                 with run.evaluation() as evaluation:
-                    rows = torch.utils.data.DataLoader(
-                        range(3), num_workers=int("eval_at" in settings)
-                    )
-                    for _ in evaluation.batches(rows):
-                        if step == int(settings.get("eval_at", 0)):
+                    if step == int(settings.get("eval_at", 0)):
+                        rows = torch.utils.data.DataLoader(range(3), num_workers=1)
+                        for _ in evaluation.batches(rows):
                             os.killpg(0, signal.SIGUSR1)
                             time.sleep(0.3)
                     evaluation.add("loss", loss, len(labels))
