@@ -36,7 +36,6 @@ static int stop(const arguments *given) {
         show("stopped between two launches");
         return EXIT_SUCCESS;
     }
-    read_run_status(folder, &status, &error);
     show("%s at step %lld", status.state, (long long)status.step);
     return is_in_state(&status, "stopped") || is_in_state(&status, "finished") ? EXIT_SUCCESS
                                                                                : EXIT_FAILURE;
