@@ -8,13 +8,15 @@ from typing import Any
 
 from ._values import loaded
 
+MODULES = ("random", "numpy", "torch")
+
 
 def mix(*numbers: int) -> int:
     """A seed for NumPy and torch alike, which differs for every list of numbers."""
     return int.from_bytes(hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest())
 
 
-def seed_host(seed: int, modules: tuple[str, ...] = ("random", "numpy", "torch")) -> None:
+def seed_host(seed: int, modules: tuple[str, ...] = MODULES) -> None:
     if "random" in modules:
         random.seed(seed)
     if "numpy" in modules and loaded("numpy"):
@@ -23,54 +25,94 @@ def seed_host(seed: int, modules: tuple[str, ...] = ("random", "numpy", "torch")
         loaded("torch").default_generator.manual_seed(seed)
 
 
+def seed_all(seed: int, modules: tuple[str, ...]) -> None:
+    seed_host(seed, modules)
+    if "torch" in modules and loaded("torch"):
+        loaded("torch").manual_seed(seed)  # the devices too
+
+
+def current_states(devices: bool = True) -> dict[str, Any]:
+    """Those of the modules that the program has imported."""
+    state: dict[str, Any] = {"python": random.getstate()}
+    if numpy := loaded("numpy"):
+        state["numpy"] = numpy.random.get_state(legacy=False)
+    if torch := loaded("torch"):
+        state["torch"] = torch.get_rng_state()
+        if devices and torch.cuda.is_initialized():
+            state["cuda"] = torch.cuda.get_rng_state_all()
+    return state
+
+
+def apply_states(state: dict[str, Any]) -> None:
+    """Decoding has imported each module that has a state here."""
+    random.setstate(state["python"])
+    if "numpy" in state:
+        loaded("numpy").random.set_state(state["numpy"])
+    if "torch" in state:
+        torch = loaded("torch")
+        torch.set_rng_state(state["torch"])
+        if "cuda" in state and torch.cuda.is_available():
+            torch.cuda.init()  # a state that waited for this would lose to a waiting seed
+            torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+
+
 class GlobalRandom:
-    """It keeps those of the modules that the program has imported."""
+    """Until the loop begins, every rank of every launch draws from the same seed, so they all
+    build the same model and split their data alike. Only then do the restored states take over,
+    or, in a fresh run, do the ranks part ways."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int | None, rank: int) -> None:
+        self.seed, self.rank = seed, rank
         self.seeded: set[str] = set()
+        self.restored: dict[str, Any] | None = None
+        self.seed_new_modules()
 
-    def seed(self, seed: int) -> None:
+    def seed_new_modules(self) -> None:
         """Seeds each module once, so call it again for those that were imported later."""
-        modules = tuple(
-            name
-            for name in ("random", "numpy", "torch")
-            if loaded(name) and name not in self.seeded
-        )
-        self.seeded.update(modules)
-        seed_host(seed, modules)
-        if "torch" in modules:
-            loaded("torch").manual_seed(seed)  # the devices too
+        modules = tuple(name for name in MODULES if loaded(name) and name not in self.seeded)
+        if self.seed is not None:
+            self.seeded.update(modules)
+            seed_all(self.seed, modules)
 
-    def state_dict(self, devices: bool = True) -> dict[str, Any]:
-        state: dict[str, Any] = {"python": random.getstate()}
-        if numpy := loaded("numpy"):
-            state["numpy"] = numpy.random.get_state(legacy=False)
-        if torch := loaded("torch"):
-            state["torch"] = torch.get_rng_state()
-            if devices and torch.cuda.is_initialized():
-                state["cuda"] = torch.cuda.get_rng_state_all()
-        return state
+    def state_dict(self) -> dict[str, Any]:
+        return self.restored or current_states()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Decoding has imported each module that has a state here."""
-        random.setstate(state["python"])
-        if "numpy" in state:
-            loaded("numpy").random.set_state(state["numpy"])
-        if "torch" in state:
-            torch = loaded("torch")
-            torch.set_rng_state(state["torch"])
-            if "cuda" in state and torch.cuda.is_available():
-                torch.cuda.init()  # a state that waited for this would lose to a waiting seed
-                torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
-        self.seeded.update(("random", *state))
+        self.restored = state
+
+    def take_over(self, step: int) -> None:
+        """At the first step of a launch, or at the end of a loop that took none."""
+        has_parted = self.restored is not None and step > 1
+        if self.restored:
+            apply_states(self.restored)
+            self.restored = None
+        if step > 0 and not has_parted and self.seed is not None and self.rank > 0:
+            seed_all(mix(self.seed, self.rank), MODULES)
+
+
+class RandomHook:
+    every, at_ends = "end", True  # the cadence that has a launch's first step and little else
+
+    def __init__(self, states: GlobalRandom) -> None:
+        self.states = states
+        self.has_begun = False
+
+    def ready(self, run: Any) -> None:
+        self.states.seed_new_modules()
+
+    def before_step(self, run: Any) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            self.states.take_over(run.step)
 
 
 @contextlib.contextmanager
-def borrowed() -> Iterator[None]:
-    """Puts the host's random states back afterwards."""
-    states = GlobalRandom()
-    before = states.state_dict(devices=False)
+def borrowed(states: dict[str, Any] | None = None) -> Iterator[None]:
+    """Puts the random states back afterwards: the host's, and the devices' if `states` has some."""
+    before = current_states(devices=states is not None and "cuda" in states)
     try:
+        if states:
+            apply_states(states)
         yield
     finally:
-        states.load_state_dict(before)
+        apply_states(before)

@@ -5,12 +5,12 @@ import contextlib
 import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from ._data import BatchSampler, Loader
 from ._evaluation import Evaluation
 from ._hooks import GaugeAdapter, Hook, HookAdapter, Record, SinkAdapter, overrides
-from ._random import GlobalRandom
+from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
 from ._session import Session
 from ._state import Provider, kept_kind
@@ -37,16 +37,6 @@ class Stretch:
         self.end()
 
 
-class LateSeeding(Hook):
-    """For modules that the program imports after it has opened the run."""
-
-    def __init__(self, states: GlobalRandom, seed: int) -> None:
-        self.states, self.seed = states, seed
-
-    def ready(self, run: "Run") -> None:
-        self.states.seed(self.seed)
-
-
 class Run(Session):
     """A training run. Use it in a `with` block, and iterate over it for the steps, from 1.
 
@@ -70,13 +60,15 @@ class Run(Session):
         self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
         self._always_read = (self.options["best_metric"][4:], self.options["loss_metric"])
         self._hook_names: list[str] = []
-        states = GlobalRandom()
-        if options.get("seed") is not None or os.environ.get("TRAINHOOKS_SEED", "").strip():
-            seeding = LateSeeding(states, self.options["seed"] + self.rank)
-            seeding.ready(self)
-            self.add_hook(seeding)
+        is_seeded = options.get("seed") is not None or os.environ.get("TRAINHOOKS_SEED", "").strip()
+        self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
+        self.add_hook(cast(Hook, RandomHook(self._random)))
         if keep_random and not self.options["read_only"]:
-            self.keep_per_rank(**{"trainhooks.random": states})
+            self.keep_per_rank(**{"trainhooks.random": self._random})
+
+    def _end_loop(self) -> None:
+        self._random.take_over(0)
+        super()._end_loop()
 
     # Where the run stands
 
@@ -218,8 +210,10 @@ class Run(Session):
         """Every rank takes part. Afterwards, `get("eval/NAME")` has the figures."""
         self.restore()
         self._eval_begin()
+        restored = self._random.restored  # before the loop, it draws what it would have drawn
         try:
-            yield Evaluation(self)
+            with borrowed(restored) if restored else contextlib.nullcontext():
+                yield Evaluation(self)
         except BaseException as error:
             self._fail(self._caught(error))  # even if the program catches it: a part is no score
             raise
