@@ -41,7 +41,7 @@ typedef struct th_hook {
 } th_hook;
 
 #define TH_HOOK(...) TH_STRUCT(th_hook, __VA_ARGS__)
-#define TH_MAX_HOOKS 48 /* the standard ones, at most 16, included */
+#define TH_MAX_HOOKS 64 /* the standard ones, at most 24, included */
 
 /* Adds a hook, before the first th_next or th_restore. Every rank must add the same hooks with a
  * cadence, in the same order. */
@@ -75,6 +75,8 @@ typedef struct th_progress {
     int64_t eval_ns; /* pauses, in total */
     int64_t samples_ns;
     int64_t checkpoint_ns;
+
+    int64_t save_ns; /* how long a save is expected to take */
 } th_progress;
 
 /* A live view, valid until th_close: keep the pointer. */

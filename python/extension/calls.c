@@ -250,9 +250,9 @@ static METHOD(shard) {
 static METHOD(progress) {
     TAKE(use_run, "")
     const th_progress *now = th_get_progress(run);
-    return Py_BuildValue("LLLLL", (long long)now->step, (long long)now->epoch,
+    return Py_BuildValue("LLLLLL", (long long)now->step, (long long)now->epoch,
                          (long long)now->steps_per_epoch, (long long)now->last_step,
-                         (long long)now->start_step);
+                         (long long)now->start_step, (long long)now->save_ns);
 }
 
 static METHOD(in_step) {

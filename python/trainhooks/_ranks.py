@@ -1,8 +1,10 @@
 """Communicators on torch.distributed and mpi4py, and where a process runs."""
 
+import collections
 import importlib
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from . import _core
 from ._values import loaded
@@ -42,6 +44,8 @@ class Comm:
     rank: int
     ranks: int
     error: BaseException | None = None
+    allowance: Callable[[], float] = staticmethod(lambda: 0.0)
+    """The seconds that a collective may wait beyond the program's own time-out."""
 
     def call(self, collective: str, *arguments: object) -> bool:
         try:
@@ -58,43 +62,59 @@ class Comm:
     def release(self) -> None: ...
 
 
+def timeout_of(group: Any) -> timedelta:
+    """How long the program's own collectives wait for a rank."""
+    backends = [group._get_backend(device) for device in group._device_types]
+    timeouts = [each.options._timeout for each in backends if hasattr(each, "options")]
+    return min(timeouts, default=loaded("torch.distributed").default_pg_timeout)
+
+
 class TorchComm(Comm):
-    """On a group of its own, on the CPU, so that an agreement never waits for a GPU."""
+    """On a gloo group of its own, so that an agreement never waits for a GPU. torch doesn't know of
+    that group, so it lives on after `destroy_process_group`."""
+
+    opened: ClassVar[collections.Counter[tuple[int, ...]]] = collections.Counter()
 
     def __init__(self, group: Any) -> None:
         self.torch = loaded("torch")
         self.dist = self.torch.distributed
-        self.members = self.dist.get_process_group_ranks(group or self.dist.group.WORLD)
-        self.group = self.dist.new_group(
-            self.members,
-            backend="gloo",
-            timeout=timedelta(days=1),  # the others wait here while one rank saves or evaluates
-            use_local_synchronization=group is not None,
+        self.rank, self.ranks = group.rank(), group.size()
+        self.timeout = timeout_of(group)
+        members = tuple(self.dist.get_process_group_ranks(group))
+        self.opened[members] += 1
+        store = self.dist.distributed_c10d._get_process_group_store(group)
+        self.group = self.dist.ProcessGroupGloo(
+            self.dist.PrefixStore(f"trainhooks/{self.opened[members]}/", store),
+            self.rank,
+            self.ranks,
+            self.timeout,
         )
-        self.rank = self.dist.get_rank(self.group)
-        self.ranks = len(self.members)
+        self.granted = 0.0
+
+    def call(self, collective: str, *arguments: object) -> bool:
+        if (allowance := self.allowance()) != self.granted:
+            self.granted = allowance
+            self.group._set_default_timeout(self.timeout + timedelta(seconds=allowance))
+        return super().call(collective, *arguments)
 
     def tensor(self, view: memoryview, dtype: str = "uint8") -> Any:
         return self.torch.frombuffer(view, dtype=getattr(self.torch, dtype))
 
     def all_reduce(self, values: memoryview, maximum: int) -> None:
         operation = self.dist.ReduceOp.MAX if maximum else self.dist.ReduceOp.SUM
-        self.dist.all_reduce(self.tensor(values, "float64"), operation, self.group)
+        self.group.allreduce(self.tensor(values, "float64"), operation).wait()
 
     def broadcast(self, data: memoryview, root: int) -> None:
-        self.dist.broadcast(self.tensor(data), self.members[root], self.group)
+        self.group.broadcast(self.tensor(data), root).wait()
 
     def all_gather(self, mine: memoryview, everyone: memoryview) -> None:
-        self.dist.all_gather(
-            list(self.tensor(everyone).chunk(self.ranks)), self.tensor(mine), self.group
-        )
+        parts = list(self.tensor(everyone).chunk(self.ranks))
+        self.group.allgather(parts, self.tensor(mine)).wait()
 
     def release(self) -> None:
-        if self.dist.is_initialized() and self.error is None:
-            self.dist.destroy_process_group(self.group)
-            # Its threads end with the last reference. One that still holds a tensor of ours when
-            # Python exits would abort the process.
-            del self.group
+        # Its threads end with the last reference. One that still holds a tensor of ours when Python
+        # exits would abort the process.
+        del self.group
 
 
 class MpiComm(Comm):
@@ -130,7 +150,7 @@ def comm_for(given: object) -> Comm | None:
     if given is False or (given is None and not has_torch):
         return None
     if has_torch and (given is None or isinstance(given, dist.ProcessGroup)):
-        return TorchComm(None if given is dist.group.WORLD else given)
+        return TorchComm(given or dist.group.WORLD)
     if mpi and isinstance(given, mpi.Comm):
         return MpiComm(given)
     raise TypeError(

@@ -59,12 +59,20 @@ class Run(Session):
         super().__init__(comm, {"dir": dir, **options})
         self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
         self._always_read = (self.options["best_metric"][4:], self.options["loss_metric"])
+        if self._comm:
+            self._comm.allowance = self._allowance
         self._hook_names: list[str] = []
         is_seeded = options.get("seed") is not None or os.environ.get("TRAINHOOKS_SEED", "").strip()
         self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
         self.add_hook(cast(Hook, RandomHook(self._random)))
         if keep_random and not self.options["read_only"]:
             self.keep_per_rank(**{"trainhooks.random": self._random})
+
+    def _allowance(self) -> float:
+        """After the loop one rank may work on for long, and without us nobody would wait for it."""
+        if self._ending():
+            return 365 * 86400.0
+        return 4 * self._progress()[5] / 1e9  # a save may go slower than expected
 
     def _end_loop(self) -> None:
         self._random.take_over(0)

@@ -174,8 +174,13 @@ bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_erro
     bool ok = !text.failed && text.length <= TH_MAX_MANIFEST_BYTES &&
               th_sync_path(catalog->folder.text) && th_sync_path(checkpoint.text) &&
               th_replace_file(checkpoint.text, TH_MANIFEST_FILE, text.data, text.length, true);
-    ok = ok ? list(catalog, manifest->step, manifest, error)
-            : th_file_error(error, "write", path.text);
+    if (ok) {
+        ok = list(catalog, manifest->step, manifest, error);
+    } else {
+        th_file_error(error, "write", path.text);
+        /* It may be in place, though not durable. Retention must then know of it. */
+        scan_one(catalog, manifest->step, &(th_error){""});
+    }
     th_buffer_free(&text);
     return ok;
 }
@@ -185,7 +190,8 @@ static bool is_own_file(const char *name) {
            th_is_rank_file_name(name);
 }
 
-bool th_delete_checkpoint(const char *checkpoint, th_error *error) {
+/* Deletes our own files in a checkpoint's folder, and the folder if that leaves it empty. */
+static bool delete_checkpoint(const char *checkpoint, th_error *error) {
     struct stat status;
     if (lstat(checkpoint, &status) != 0) {
         return errno == ENOENT || th_file_error(error, "delete", checkpoint);
@@ -249,7 +255,7 @@ bool th_catalog_prune(th_catalog *catalog, th_retention retention, th_error *err
     for (size_t i = 0; i < catalog->count; i++) {
         th_listed item = catalog->items[i];
         bool stays = is_kept(catalog, &rules, &item);
-        if (!stays && !th_delete_checkpoint(th_catalog_path(catalog, item.step).text, error)) {
+        if (!stays && !delete_checkpoint(th_catalog_path(catalog, item.step).text, error)) {
             ok = false;
             stays = true; /* to be tried again after the next save */
             item.score = NAN;
@@ -262,9 +268,9 @@ bool th_catalog_prune(th_catalog *catalog, th_retention retention, th_error *err
     return ok;
 }
 
-static bool clear_if_unfinished(th_catalog *catalog, int64_t step, th_error *error) {
+bool th_catalog_clear_unfinished(th_catalog *catalog, int64_t step, th_error *error) {
     th_path checkpoint = th_catalog_path(catalog, step);
-    return !lacks_manifest(&checkpoint) || th_delete_checkpoint(checkpoint.text, error);
+    return !lacks_manifest(&checkpoint) || delete_checkpoint(checkpoint.text, error);
 }
 
 bool th_catalog_roll_back(th_catalog *catalog, int64_t step, th_aside *aside, th_error *error) {
@@ -276,7 +282,7 @@ bool th_catalog_roll_back(th_catalog *catalog, int64_t step, th_aside *aside, th
         }
         set_count(catalog, catalog->count - 1);
     }
-    return visit_steps(catalog, clear_if_unfinished, error);
+    return visit_steps(catalog, th_catalog_clear_unfinished, error);
 }
 
 void th_catalog_free(th_catalog *catalog) {

@@ -68,8 +68,8 @@ bool th_catalog_prune(th_catalog *catalog, th_retention retention, th_error *err
  * left. It can be killed and repeated. */
 bool th_catalog_roll_back(th_catalog *catalog, int64_t step, th_aside *aside, th_error *error);
 
-/* Deletes our own files in a checkpoint's folder, and the folder if that leaves it empty. */
-bool th_delete_checkpoint(const char *checkpoint, th_error *error);
+/* Deletes what a save of this step left, unless it has a manifest. */
+bool th_catalog_clear_unfinished(th_catalog *catalog, int64_t step, th_error *error);
 
 void th_catalog_free(th_catalog *catalog);
 

@@ -43,6 +43,7 @@ static void close_unstarted(th_run *run) {
         th_decide(run, TH_FAILED, error.message);
     }
     run->phase = TH_ENDED;
+    run->endings.only_looked = true;
     th_finish(run, "closed before the first step");
 }
 
@@ -73,7 +74,8 @@ static bool leave_loop(th_run *run) {
 
 static void announce_outcome(th_run *run) {
     const th_ending *ending = &run->endings.ending;
-    const char *verb = ending->outcome == TH_FINISHED ? "finished" : "stopped";
+    const char *verb =
+        ending->outcome == TH_FINISHED && !th_left_unfinished(run) ? "finished" : "stopped";
     th_buffer line = {0};
     th_buffer_print(&line, "%s at step %lld after ", ending->outcome == TH_FAILED ? "failed" : verb,
                     (long long)run->progress.step);

@@ -201,9 +201,25 @@ static void withdraw_iteration(th_run *run) {
     th_move_to_step(run, run->done_step);
 }
 
+/* An optimiser makes its state at its first update, which a scaler or accumulation can put off. So
+ * the state is surveyed after a launch's steps 1, 2, 4, 8 and so on. */
+static int64_t steps_to_survey(int64_t steps_done) {
+    int64_t next = 1;
+    while (next <= steps_done) {
+        next *= 2;
+    }
+    return next - steps_done;
+}
+
 static void decide_and_report(th_run *run) {
     bool advanced = run->iteration == TH_ADVANCES;
     finish_at_limit(run);
+    if (advanced && steps_to_survey(run->progress.steps_done - 1) == 1 &&
+        !(th_hook_brake(run) && th_requested(&run->endings, TH_WANTS_FAILURE))) {
+        int64_t began_ns = th_now(run);
+        th_saving_survey(run);
+        th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
+    }
     if (run->deadline.set) {
         th_deadline_check_next_step(run);
     }
@@ -255,6 +271,7 @@ static int64_t end_of_calm(const th_run *run) {
         return 0;
     }
     int64_t end = earlier(run->timers.next_step - 1, progress->last_step - 1);
+    end = earlier(end, progress->step + steps_to_survey(progress->steps_done) - 1);
     return earlier(end, (progress->epoch + 1) * progress->steps_per_epoch);
 }
 

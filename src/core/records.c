@@ -204,6 +204,13 @@ static void close_sinks_here(th_records *records) {
     }
 }
 
+bool th_left_unfinished(const th_run *run) {
+    bool had_finished = run->started
+                            ? run->saving.saved_as_finished
+                            : strcmp(run->records.outputs.earlier_status.state, "finished") == 0;
+    return run->endings.only_looked && run->endings.ending.outcome == TH_FINISHED && !had_finished;
+}
+
 bool th_records_finish(th_run *run) {
     th_records *records = &run->records;
     th_error ignored;
@@ -214,12 +221,16 @@ bool th_records_finish(th_run *run) {
     if (run->started && run->progress.steps_done > 0) {
         th_post_values(run, TH_RECORD_SUMMARY, &run->metrics.summary);
     }
+    th_ending ending = run->endings.ending;
+    if (th_left_unfinished(run)) {
+        ending.outcome = TH_STOPPED;
+    }
     th_writer_post(records->writer,
                    &(th_record){.kind = TH_RECORD_END,
                                 .step = run->started ? run->progress.step : TH_UNSET,
                                 .epoch = run->progress.epoch,
                                 .elapsed_ns = th_now(run),
-                                .data = &run->endings.ending,
+                                .data = &ending,
                                 .bytes = sizeof(th_ending)});
     bool finished = th_writer_finish(records->writer);
     if (records->outputs.dropped > 0) {

@@ -40,6 +40,9 @@ void th_post_parameters(th_run *run);
 /* The second half of th_incident: the line in the run folder. */
 void th_note_incident(const th_run *run, const char *text);
 
+/* Whether the launch only looked at a run that has more to do. Its exit code is 0 all the same. */
+bool th_left_unfinished(const th_run *run);
+
 /* Posts the summary and the ending, and closes the sinks. Returns false if the writer is stuck. */
 bool th_records_finish(th_run *run);
 

@@ -2,6 +2,7 @@
 #include "core/run.h"
 #include "core/sources.h"
 #include "sinks/log_file.h"
+#include "sinks/replay.h"
 #include "sinks/rollback.h"
 
 bool th_require_unstarted(th_run *run, const char *name) {
@@ -119,7 +120,55 @@ static bool finish_if_finished(th_run *run, const th_source *source) {
     return true;
 }
 
-static bool load(th_run *run, th_source *source, th_error *error) {
+static void tell_finding(th_run *run, th_replay_finding finding, const th_error *message) {
+    if (finding == TH_REPLAY_JUMP) {
+        th_incident(run, "%s", message->message);
+    } else if (finding == TH_REPLAY_NOISE) {
+        th_print(run, "%s", message->message);
+    }
+}
+
+static void compare_loss(th_run *run, void *user) {
+    th_replay *replay = user;
+    double loss = 0;
+    th_error message;
+    if (th_replay_goes_on(replay) && th_logged_value(&run->metrics, run->metrics.loss, &loss)) {
+        tell_finding(run, th_replay_compare(replay, run->progress.step, loss, &message), &message);
+        run->records.outputs.replayed_steps = replay->steps;
+        run->records.outputs.first_difference = replay->first_difference;
+    }
+}
+
+static void end_replay(th_run *run, void *replay, th_outcome outcome) {
+    (void)outcome;
+    th_error message;
+    tell_finding(run, th_replay_conclude(replay, &message), &message);
+}
+
+/* On another number of ranks, or from a checkpoint that the user chose, the steps may differ. */
+static void start_replay(th_run *run, th_replay *replay, const th_source *source,
+                         const th_aside *aside) {
+    if (!source->resumed || source->named) {
+        run->records.outputs.replayed_steps = 0;
+        run->records.outputs.first_difference = 0;
+    } else if (replay && source->manifest.ranks == run->comm.ranks) {
+        replay->start_step = source->manifest.step;
+        replay->on_gpu = run->topology.gpus > 0;
+        th_replay_load(replay, aside->run_folder, aside->name, run->metrics.loss->name);
+    }
+}
+
+static th_replay *add_replay(th_run *run) {
+    bool compares = run->comm.rank == 0 && !run->settings.options.read_only;
+    th_replay *replay = compares ? th_allocate(run, sizeof *replay) : NULL;
+    if (replay) {
+        th_add_hook(run, &TH_HOOK(.name = "replay", .user = replay, .after_step = compare_loss,
+                                  .end = end_replay, .reporting = true));
+    }
+    return replay;
+}
+
+static bool load(th_run *run, th_source *source, th_replay *replay, th_error *error) {
     th_aside aside = {.run_folder = run->settings.folder.text};
     bool ok = th_all_succeeded(run, !th_has_failed(run, error) && th_agreement_prepare(run, error),
                                error) &&
@@ -135,6 +184,7 @@ static bool load(th_run *run, th_source *source, th_error *error) {
     th_beat(&run->activity, run->done_step);
     th_post(run, (th_record){.kind = TH_RECORD_START});
     announce(run, source, &aside);
+    start_replay(run, replay, source, &aside);
     th_post_held(run, !source->resumed);
     if (source->resumed) {
         th_clear_values(&run->metrics);
@@ -163,10 +213,11 @@ bool th_restore(th_run *run) {
     th_enter(run, TH_RESTORING);
     th_beat(&run->activity, 0);
     th_hooks_begin(run);
+    th_replay *replay = add_replay(run);
     run->phase = TH_RESTORED;
     th_source source = {0};
     th_error error = {""};
-    bool ok = load(run, &source, &error) && get_ready(run, &source, &error);
+    bool ok = load(run, &source, replay, &error) && get_ready(run, &source, &error);
     th_manifest_free(&source.manifest);
     if (!ok) {
         th_decide(run, TH_FAILED, error.message);

@@ -1,6 +1,7 @@
 #include "core/saving.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -11,12 +12,14 @@
 #include "system/terminal.h"
 
 #define KEPT_KEY "core/saving"
+#define MEASURED_BYTES_KEY "core/saving/bytes"
 #define FIRST_RETRY_NS TH_SECOND
 #define LONGEST_RETRY_NS (600 * TH_SECOND)
 
 /* Until a save has been measured: 250 MB/s, and the syncs. */
 #define GUESSED_NS_A_BYTE 4
 #define GUESSED_FIXED_NS (50 * TH_MILLISECOND)
+#define MOST_GROWTH 8
 
 /* The jobs, on the saver thread. */
 
@@ -61,6 +64,13 @@ static bool write_files(th_run *run) {
         return false;
     }
     th_refresh_folder(folder.text); /* rank 0 may have set a checkpoint of this name aside */
+    if (th_exists(th_join(checkpoint.text, TH_MANIFEST_FILE).text)) {
+        th_window_cancel(&saving->snapshot.window);
+        return th_set_error(&saving->error,
+                            "an earlier attempt left a manifest in %s that may not "
+                            "be on the disk, and its files are not written over",
+                            checkpoint.text);
+    }
     if (!th_snapshot_write(&saving->snapshot, checkpoint.text, &saving->error)) {
         return false;
     }
@@ -89,8 +99,7 @@ static void discard_job(void *argument) {
     th_saving *saving = &((th_run *)argument)->saving;
     th_error ignored; /* the next launch clears what is left */
     if (th_still_holds_folder(argument)) {
-        th_delete_checkpoint(th_catalog_path(&saving->catalog, saving->manifest.step).text,
-                             &ignored);
+        th_catalog_clear_unfinished(&saving->catalog, saving->manifest.step, &ignored);
     }
 }
 
@@ -112,6 +121,19 @@ static void report_catalog(th_run *run) {
     }
 }
 
+static void note_cost(th_run *run, int64_t took_ns, int64_t bytes) {
+    th_saving *saving = &run->saving;
+    if (took_ns > saving->kept.longest_ns) {
+        saving->kept.longest_ns = took_ns;
+    }
+    if (bytes > saving->measured_bytes) {
+        saving->measured_bytes = bytes;
+    }
+    run->records.outputs.save_ns = saving->kept.longest_ns;
+    run->records.outputs.save_bytes = saving->measured_bytes;
+    run->progress.save_ns = th_saving_estimate_ns(run);
+}
+
 void th_saving_start(th_run *run, th_manifest *restored, bool in_own_folder) {
     th_saving *saving = &run->saving;
     saving->job.pulse.timeout_ns = 4 * run->settings.disk_timeout_ns;
@@ -119,6 +141,11 @@ void th_saving_start(th_run *run, th_manifest *restored, bool in_own_folder) {
     *restored = (th_manifest){0};
     th_recall(run, KEPT_KEY, &saving->kept, sizeof saving->kept);
     th_remember(run, KEPT_KEY, &saving->kept, sizeof saving->kept);
+    th_recall(run, MEASURED_BYTES_KEY, &saving->measured_bytes, sizeof saving->measured_bytes);
+    th_remember(run, MEASURED_BYTES_KEY, &saving->measured_bytes, sizeof saving->measured_bytes);
+    /* A checkpoint can't know how long its own save took. */
+    const th_status *earlier = &run->records.outputs.earlier_status;
+    note_cost(run, (int64_t)(earlier->save_seconds * 1e9), earlier->save_bytes);
     saving->last_finite_step = saving->kept.last_finite_step;
     if (in_own_folder) {
         saving->saved_step = saving->saved.step;
@@ -127,15 +154,41 @@ void th_saving_start(th_run *run, th_manifest *restored, bool in_own_folder) {
     report_catalog(run);
 }
 
+/* Every rank lists all of its state, whatever it writes and whatever fails, since a provider's list
+ * may be a collective. */
+static bool list_state(th_run *run, th_tensors *shared, th_tensors *own, th_error *error) {
+    th_error later;
+    bool ok = th_list_state(&run->state, false, shared, error);
+    ok = th_list_state(&run->state, true, own, ok ? error : &later) && ok;
+    run->saving.state_bytes =
+        (int64_t)(th_tensors_bytes(shared) + th_tensors_bytes(own) * (uint64_t)run->comm.ranks);
+    run->progress.save_ns = th_saving_estimate_ns(run);
+    return ok;
+}
+
 static bool list_files(th_run *run, th_error *error) {
     th_snapshot *snapshot = &run->saving.snapshot;
     int rank = run->comm.rank;
+    th_tensors unwritten[2] = {0};
     th_snapshot_clear(snapshot);
-    return (rank != 0 || th_list_state(&run->state, false,
-                                       th_snapshot_add_file(snapshot, TH_STATE_FILE), error)) &&
-           (!run->state.has_rank_files ||
-            th_list_state(&run->state, true,
-                          th_snapshot_add_file(snapshot, th_rank_file_name(rank).text), error));
+    th_tensors *shared = rank == 0 ? th_snapshot_add_file(snapshot, TH_STATE_FILE) : &unwritten[0];
+    th_tensors *own = run->state.has_rank_files
+                          ? th_snapshot_add_file(snapshot, th_rank_file_name(rank).text)
+                          : &unwritten[1];
+    bool ok = list_state(run, shared, own, error);
+    th_tensors_free(&unwritten[0]);
+    th_tensors_free(&unwritten[1]);
+    return ok;
+}
+
+void th_saving_survey(th_run *run) {
+    th_tensors lists[2] = {0};
+    th_error error;
+    if (run->settings.saves && !list_state(run, &lists[0], &lists[1], &error)) {
+        th_fail(run, "%s", error.message);
+    }
+    th_tensors_free(&lists[0]);
+    th_tensors_free(&lists[1]);
 }
 
 static bool prepare_window(th_run *run, th_error *error) {
@@ -176,9 +229,8 @@ bool th_saving_check_room(th_run *run, th_error *error) {
     double bytes = (double)(th_snapshot_bytes(&saving->snapshot) +
                             2 * TH_BLOCK_BYTES * saving->snapshot.file_count);
     th_all_reduce(run, &bytes, 1, TH_SUM);
-    saving->state_bytes = (uint64_t)bytes;
     return th_all_succeeded(
-        run, ok && (run->comm.rank != 0 || check_disk(run, saving->state_bytes, error)), error);
+        run, ok && (run->comm.rank != 0 || check_disk(run, (uint64_t)bytes, error)), error);
 }
 
 static void start_job(th_run *run, void (*job)(void *run)) {
@@ -216,6 +268,8 @@ static void take_failure(th_run *run, const th_error *error) {
     saving->retry_gap_ns =
         saving->retry_gap_ns < LONGEST_RETRY_NS ? saving->retry_gap_ns : LONGEST_RETRY_NS;
     saving->retry_ns = th_now(run) + saving->retry_gap_ns;
+    saving->kept.periodic_saves -= saving->counted;
+    saving->counted = false;
     report_catalog(run);
     saving->stage = TH_SAVE_DISCARDING;
     if (run->comm.rank == 0 && !saving->amending && !saving->left_behind) {
@@ -225,9 +279,9 @@ static void take_failure(th_run *run, const th_error *error) {
 
 static void take_success(th_run *run) {
     th_saving *saving = &run->saving;
-    int64_t took_ns = saving->pause_ns + saving->job_ns;
-    if (!saving->amending && took_ns > saving->kept.longest_ns) {
-        saving->kept.longest_ns = took_ns;
+    saving->stage = TH_SAVE_IDLE;
+    if (!saving->amending) {
+        note_cost(run, saving->pause_ns + saving->job_ns, saving->state_bytes);
     }
     th_manifest_free(&saving->saved);
     saving->saved = saving->manifest;
@@ -236,7 +290,6 @@ static void take_success(th_run *run) {
     saving->saved_as_finished = saving->as_finished;
     saving->failure.message[0] = '\0';
     saving->retry_gap_ns = 0;
-    saving->stage = TH_SAVE_IDLE;
     report_catalog(run);
 }
 
@@ -261,9 +314,22 @@ static void next_stage(th_run *run) {
     }
 }
 
+/* The ranks meet again and again while any of them writes, so that a slow disk never looks like a
+ * hung rank to a communicator with a time-out. */
+static void keep_company(th_run *run) {
+    th_saving *saving = &run->saving;
+    for (double busy = run->comm.ranks > 1; busy > 0;) {
+        busy = !saving->left_behind && th_job_is_busy_after(&saving->job, TH_SECOND / 4);
+        if (!th_all_reduce(run, &busy, 1, TH_MAX)) {
+            return;
+        }
+    }
+}
+
 static void wait_until_idle(th_run *run) {
     th_saving *saving = &run->saving;
     while (saving->stage != TH_SAVE_IDLE) {
+        keep_company(run);
         if (!saving->left_behind && !th_job_finish(&saving->job)) {
             give_up_on_job(run);
         }
@@ -297,6 +363,7 @@ static bool start_manifest(th_run *run, bool periodic) {
     }
     manifest->step = saving->step;
     if (run->comm.rank == 0) {
+        saving->counted = periodic;
         th_make_notes(run, periodic);
         saving->ticket = th_writer_request_marks(run->records.writer);
     }
@@ -342,8 +409,12 @@ static void start_save(th_run *run, bool periodic) {
     saving->stage = saving->amending || commits_alone(run) ? TH_SAVE_COMMITTING : TH_SAVE_WRITING;
     saving->retry_ns = 0;
     saving->logs_grew = false;
+    saving->counted = false;
     saving->left_behind = saving->left_behind && saving->job.running;
     if (saving->left_behind) {
+        if (!saving->amending) {
+            th_saving_survey(run); /* the other ranks list their state now */
+        }
         return;
     }
     saving->succeeded = false;
@@ -404,10 +475,13 @@ void th_saving_conclude(th_run *run, bool periodic) {
     bool wanted = take_wish(run) && (saved || run->phase != TH_ENDED);
     if (run->settings.saves && outcome != TH_FAILED &&
         (wanted || (stale && run->phase != TH_ENDED))) {
+        int64_t save_began_ns = th_now(run);
         start_save(run, periodic);
         wait_until_idle(run);
         if (saving->failure.message[0]) {
             th_decide(run, TH_FAILED, saving->failure.message);
+        } else if (!saving->amending) { /* this has the slowest rank's time */
+            note_cost(run, th_now(run) - save_began_ns, saving->state_bytes);
         }
     }
     th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
@@ -425,10 +499,14 @@ int64_t th_saving_estimate_ns(const th_run *run) {
     if (!run->settings.saves) {
         return 0;
     }
+    /* Time grows with the state, but a tiny save says little of a large one. */
+    double bytes = (double)saving->state_bytes;
+    double measured = saving->measured_bytes > 0 ? (double)saving->measured_bytes : bytes;
+    double covered = saving->kept.longest_ns > 0 ? fmin(bytes, MOST_GROWTH * measured) : 0;
+    double growth = covered > measured ? covered / measured : 1;
     /* A quarter more, since disks vary. A save in flight must end first. */
-    int64_t one = saving->kept.longest_ns > 0
-                      ? saving->kept.longest_ns + saving->kept.longest_ns / 4
-                      : (int64_t)saving->state_bytes * GUESSED_NS_A_BYTE;
+    int64_t one = (int64_t)(1.25 * growth * (double)saving->kept.longest_ns +
+                            (bytes - covered) * GUESSED_NS_A_BYTE);
     return GUESSED_FIXED_NS + (saving->stage == TH_SAVE_IDLE ? one : 2 * one);
 }
 

@@ -31,7 +31,8 @@ typedef struct th_saving {
     _Atomic int64_t last_finite_step;
     atomic_bool closed;
     th_saving_kept kept;
-    uint64_t state_bytes;
+    int64_t state_bytes;    /* of all ranks, as last listed */
+    int64_t measured_bytes; /* the most that a measured save had; checkpoints hold this */
 
     /* The newest checkpoint. A second save at its step only replaces its manifest. */
     int64_t saved_step; /* or TH_UNSET */
@@ -41,6 +42,7 @@ typedef struct th_saving {
     /* The save in flight. While the job runs, the fields from `manifest` on are its own. */
     int64_t step;
     bool amending;
+    bool counted; /* among the periodic saves */
     bool as_finished;
     int64_t pause_ns;
     th_error failure; /* of the latest save, or empty */
@@ -68,6 +70,9 @@ void th_saving_start(th_run *run, th_manifest *restored, bool in_own_folder);
 
 /* Before the first step: proves that a checkpoint would fit, and gets its memory. Collective. */
 bool th_saving_check_room(th_run *run, th_error *error);
+
+/* Lists the state, to learn its size and to name what can't be stored. On every rank or none. */
+void th_saving_survey(th_run *run);
 
 /* Before an agreement: asks for a save if this step's score earns one, or a retry is due. */
 void th_saving_make_requests(th_run *run);

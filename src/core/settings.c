@@ -89,6 +89,23 @@ static char *drop_last_slashes(const char *option) {
     return text;
 }
 
+/* Such as s3://bucket/run, or s3:/bucket/run as Python's Path leaves it. */
+static bool is_address(const char *text) {
+    text += strspn(text, "\"'");
+    size_t scheme =
+        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._:");
+    return scheme > 1 && text[0] != '.' && text[scheme - 1] == ':' && text[scheme] == '/';
+}
+
+static bool check_local(const char *option, const char *path, th_error *error) {
+    /* What follows the scheme may hold a password. */
+    return !path || !(is_address(path) || strstr(path, "://")) ||
+           th_set_error(error,
+                        "option %s is the address \"%.*s//...\", and only paths on a file system "
+                        "are supported; give one, like runs/mlp",
+                        option, (int)(strstr(path, ":/") + 1 - path), path);
+}
+
 /* A benchmark gets a folder of its own, so that it can't disturb the training run in `dir`. */
 static bool place_folder(th_settings *settings, th_error *error) {
     th_options *options = &settings->options;
@@ -223,7 +240,10 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
         settings->disk_timeout_ns > INT64_MAX / 16) {
         settings->disk_timeout_ns = INT64_MAX / 16;
     }
-    return place_folder(settings, error) && measure_epoch(settings, rank, ranks, error) &&
+    return check_local("dir", options->dir, error) &&
+           check_local("start_from", options->start_from, error) &&
+           check_local("weights_from", options->weights_from, error) &&
+           place_folder(settings, error) && measure_epoch(settings, rank, ranks, error) &&
            check_epoch_use(settings, error) && check_together(settings, ranks, error);
 }
 

@@ -4,6 +4,20 @@
 
 #define STRAGGLER_WINDOW_NS (10 * TH_SECOND)
 
+/* Timers of one name are told apart by their order. */
+static void name_timer(const th_timers *timers, th_timer *timer, const char *name) {
+    size_t length = th_format(timer->key, sizeof timer->key, "timer/%.64s", name);
+    for (char *letter = timer->key; *letter; letter++) { /* a name that was cut may not be UTF-8 */
+        *letter = (char)((unsigned char)*letter < 0x80 ? *letter : '?');
+    }
+    int number = 1;
+    for (const th_timer *other = timers->items; other < timer; other++) {
+        if (strcmp(other->key, timer->key) == 0) {
+            th_format(timer->key + length, sizeof timer->key - length, " #%d", ++number);
+        }
+    }
+}
+
 /* Returns the timer's number, or -1 if there are too many. */
 static int add_timer(th_run *run, const char *name, th_cadence cadence) {
     th_timers *timers = &run->timers;
@@ -11,10 +25,7 @@ static int add_timer(th_run *run, const char *name, th_cadence cadence) {
         return -1;
     }
     th_timer *timer = &timers->items[timers->count];
-    th_format(timer->key, sizeof timer->key, "timer/%s", name);
-    for (char *letter = timer->key; *letter; letter++) { /* a name that was cut may not be UTF-8 */
-        *letter = (char)((unsigned char)*letter < 0x80 ? *letter : '?');
-    }
+    name_timer(timers, timer, name);
     if (cadence.unit == TH_CADENCE_TIME) {
         timer->period_ns = cadence.amount;
     } else if (cadence.unit == TH_CADENCE_EPOCHS) {

@@ -1,5 +1,7 @@
 #include "formats/status.h"
 
+#include <math.h>
+
 #include "formats/number.h"
 #include "system/json.h"
 #include "system/text.h"
@@ -95,6 +97,13 @@ void th_status_write(th_buffer *text, const th_status *status, const char *value
     add_key(text, "values");
     th_buffer_print(text, "{%s}", values);
     add_account(text, &status->account);
+    add_number(text, "save_seconds", status->save_seconds > 0, status->save_seconds);
+    add_count(text, "save_bytes", status->save_seconds > 0 ? status->save_bytes : TH_UNSET);
+    add_key(text, "replay");
+    th_buffer_print(text,
+                    "{\"steps\": %lld, \"first_difference\": ", (long long)status->replayed_steps);
+    th_buffer_print(text, status->first_difference > 0 ? "%lld}" : "null}",
+                    (long long)status->first_difference);
     add_count(text, "dropped_records", status->dropped_records);
     add_text(text, "host", status->host);
     add_count(text, "pid", status->pid);
@@ -118,6 +127,8 @@ static int64_t count_in(const json_t *object, const char *key) {
 bool th_status_read(const char *text, size_t length, th_status *status) {
     th_error ignored;
     json_t *root = th_json_parse(text, length, 0, &ignored);
+    const json_t *replay = json_object_get(root, "replay");
+    int64_t replayed_steps = count_in(replay, "steps");
     *status = (th_status){.cut_off = json_is_true(json_object_get(root, "cut_off")),
                           .step = count_in(root, "step"),
                           .epoch = count_in(root, "epoch"),
@@ -128,6 +139,10 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                                    .tokens_per_second = TH_UNSET,
                                    .seconds_left = number_in(root, "seconds_left")},
                           .checkpoints.best_score = number_in(root, "best_score"),
+                          .save_seconds = fmin(number_in(root, "save_seconds"), 1e6),
+                          .save_bytes = count_in(root, "save_bytes"),
+                          .replayed_steps = replayed_steps > 0 ? replayed_steps : 0,
+                          .first_difference = count_in(replay, "first_difference"),
                           .dropped_records = count_in(root, "dropped_records"),
                           .pid = count_in(root, "pid"),
                           .started = number_in(root, "started"),

@@ -20,6 +20,10 @@ typedef struct th_status {
     th_checkpoints checkpoints;
     char best_metric[TH_MAX_NAME + 1];
     th_account account;
+    double save_seconds; /* the longest save so far, and the most bytes that one had */
+    int64_t save_bytes;
+    int64_t replayed_steps;
+    int64_t first_difference;
     int64_t dropped_records;
     char host[72];
     int64_t pid;

@@ -124,13 +124,18 @@ static void release(void *user) {
     free(((epoch_means *)user)->names);
 }
 
+/* Only now, so that it comes after the program's own hooks, and sees what they log. */
+static void begin(th_run *run, void *self) {
+    th_add_hook(run, &TH_HOOK(.name = "epoch means", .user = self, .ready = ready,
+                              .after_step = after_step, .release = release, .reporting = true));
+}
+
 void th_add_epoch_means(th_run *run) {
     const th_progress *progress = th_get_progress(run);
     epoch_means *self = NULL;
     if (th_rank(run) == 0 && progress->steps_per_epoch > 0 &&
         (self = th_allocate(run, sizeof *self))) {
         self->progress = progress;
-        th_add_hook(run, &TH_HOOK(.name = "epoch means", .user = self, .ready = ready,
-                                  .after_step = after_step, .release = release, .reporting = true));
+        th_add_hook(run, &TH_HOOK(.name = "epoch means", .user = self, .begin = begin));
     }
 }

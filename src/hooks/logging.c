@@ -34,11 +34,17 @@ static void write_chosen(th_run *run, void *user) {
     }
 }
 
-void th_add_logging(th_run *run) {
+/* Only now, so that it comes after the program's own hooks, and writes what they log too. */
+static void begin(th_run *run, void *user) {
+    (void)user;
     bool all = strcmp(th_get_options(run)->log_metrics, "*") == 0;
+    th_add_hook(run,
+                &TH_HOOK(.name = "logging", .user = all ? NULL : th_allocate(run, TH_MAX_METRICS),
+                         .after_step = all ? write_all : write_chosen, .reporting = true));
+}
+
+void th_add_logging(th_run *run) {
     if (th_rank(run) == 0) {
-        th_add_hook(run, &TH_HOOK(.name = "logging",
-                                  .user = all ? NULL : th_allocate(run, TH_MAX_METRICS),
-                                  .after_step = all ? write_all : write_chosen, .reporting = true));
+        th_add_hook(run, &TH_HOOK(.name = "logging", .begin = begin));
     }
 }

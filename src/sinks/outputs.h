@@ -28,6 +28,10 @@ typedef struct th_outputs {
     const char *set_apart;    /* NULL, or the prefix of the metrics that go to TH_GPU_FOLDER */
     th_status earlier_status; /* as this launch found it */
     _Atomic int64_t dropped;  /* records that a failing disk cost */
+    _Atomic int64_t save_ns;  /* these four are as in th_status */
+    _Atomic int64_t save_bytes;
+    _Atomic int64_t replayed_steps;
+    _Atomic int64_t first_difference;
     atomic_bool warned_of_disk;
     atomic_bool evicted;           /* another job has the folder, so nothing more may be written */
     _Atomic uint64_t failed_syncs; /* each makes every log check what it has written */

@@ -46,17 +46,18 @@ typedef struct log_kind {
     bool (*has_name)(const char *name);
     th_item_reader read;
     bool (*keeps)(th_slice record, search *state);
+    bool stays_in_place; /* if only empty: TensorBoard waits for ever on a file that has gone */
 } log_kind;
 
-/* With no kind, the whole file goes. */
-static bool roll_back_file(const char *folder, const char *name, const log_kind *kind, search state,
-                           th_aside *aside, th_error *error) {
+/* With no checkpoint, all of the file goes. */
+static bool roll_back_file(const char *folder, const char *name, const log_kind *kind,
+                           bool has_checkpoint, search state, th_aside *aside, th_error *error) {
     th_path path = th_join(folder, name);
     th_log_reader reader;
     th_read_result result =
         th_log_reader_open(&reader, path.text, state.offset) ? TH_READ_ITEM : TH_READ_ERROR;
     th_slice record;
-    while (kind && result == TH_READ_ITEM &&
+    while (has_checkpoint && result == TH_READ_ITEM &&
            (result = kind->read(&reader, &record)) == TH_READ_ITEM && kind->keeps(record, &state)) {
         state.offset = reader.offset;
     }
@@ -65,11 +66,13 @@ static bool roll_back_file(const char *folder, const char *name, const log_kind 
         return errno == ENOENT || errno == ESPIPE || errno == EISDIR ||
                th_file_error(error, "read", path.text);
     }
-    if (result == TH_READ_END) {
+    if (result == TH_READ_END || reader.size == 0) {
         return true;
     }
-    return state.keeps_steps ? th_set_tail_aside(aside, folder, name, state.offset, error)
-                             : th_set_aside(aside, folder, name, error);
+    if (!state.keeps_steps && !kind->stays_in_place) {
+        return th_set_aside(aside, folder, name, error);
+    }
+    return th_set_tail_aside(aside, folder, name, state.keeps_steps ? state.offset : 0, error);
 }
 
 static const th_log_mark *trusted_mark(const th_manifest *checkpoint, const char *folder,
@@ -101,7 +104,7 @@ static bool roll_back_kind(const th_manifest *checkpoint, const char *folder, co
         if (kind->has_name(name) && order >= 0) {
             search state = checkpoint && order == 0 ? start_search(checkpoint, mark)
                                                     : (search){.last_step = -1};
-            ok = roll_back_file(folder, name, checkpoint ? kind : NULL, state, aside, error);
+            ok = roll_back_file(folder, name, kind, checkpoint != NULL, state, aside, error);
         }
     }
     th_names_free(&names);
@@ -129,8 +132,8 @@ static bool roll_back_traces(const th_manifest *checkpoint, th_aside *aside, th_
 }
 
 bool th_roll_back_logs(const th_manifest *checkpoint, th_aside *aside, th_error *error) {
-    static const log_kind events = {th_is_own_event_file, th_read_event, keeps_event};
-    static const log_kind lines = {is_json_log, th_read_whole_line, keeps_line};
+    static const log_kind events = {th_is_own_event_file, th_read_event, keeps_event, true};
+    static const log_kind lines = {is_json_log, th_read_whole_line, keeps_line, false};
     const char *folder = aside->run_folder;
     return roll_back_kind(checkpoint, folder, &events, aside, error) &&
            roll_back_kind(checkpoint, th_join(folder, TH_GPU_FOLDER).text, &events, aside, error) &&

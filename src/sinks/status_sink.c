@@ -27,6 +27,10 @@ static void write_file(status_sink *self, bool durable) {
     th_path path = th_join(folder, TH_STATUS_FILE);
     th_buffer text = {0};
     self->status.dropped_records = self->outputs->dropped;
+    self->status.save_seconds = th_seconds(self->outputs->save_ns);
+    self->status.save_bytes = self->outputs->save_bytes;
+    self->status.replayed_steps = self->outputs->replayed_steps;
+    self->status.first_difference = self->outputs->first_difference;
     self->status.updated = th_seconds(th_wall_ns());
     th_status_write(&text, &self->status, th_buffer_text(&self->values));
     if (!text.failed && !self->outputs->evicted &&
@@ -144,6 +148,10 @@ bool th_status_sink(th_outputs *outputs, th_sink *sink) {
     self->outputs = outputs;
     th_read_status(outputs->folder, &outputs->earlier_status);
     start_status(&self->status, outputs);
+    outputs->save_ns = (int64_t)(outputs->earlier_status.save_seconds * 1e9);
+    outputs->save_bytes = outputs->earlier_status.save_bytes;
+    outputs->replayed_steps = outputs->earlier_status.replayed_steps;
+    outputs->first_difference = outputs->earlier_status.first_difference;
     write_file(self, false);
     th_replace_file(outputs->folder, SPARE_FILE, spare, sizeof spare, false);
     *sink = TH_SINK(.user = self, .write = write_record, .flush = flush, .close = close_sink);

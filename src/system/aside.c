@@ -7,7 +7,7 @@
 
 static bool make_folder(th_aside *aside, th_path *folder, th_error *error) {
     for (int number = 1; !aside->name[0]; number++) {
-        th_format(aside->name, sizeof aside->name, "superseded/%04d", number);
+        th_format(aside->name, sizeof aside->name, TH_SUPERSEDED_FOLDER "/%04d", number);
         if (th_exists(th_join(aside->run_folder, aside->name).text)) {
             aside->name[0] = '\0';
         }

@@ -4,6 +4,8 @@
 
 #include "system/files.h"
 
+#define TH_SUPERSEDED_FOLDER "superseded"
+
 typedef struct th_aside {
     const char *run_folder;
     char name[32]; /* relative to the run folder; empty until something is set aside */

@@ -131,6 +131,16 @@ bool th_job_start(th_job *job, void (*work)(void *argument), void *argument, th_
     return job->started;
 }
 
+bool th_job_is_busy_after(th_job *job, int64_t nanoseconds) {
+    int64_t until_ns = th_monotonic_ns() + nanoseconds;
+    th_monitor_enter(&job->monitor);
+    while (job->running && th_monotonic_ns() < until_ns) {
+        th_monitor_wait(&job->monitor, until_ns - th_monotonic_ns());
+    }
+    th_monitor_leave(&job->monitor);
+    return job->running && !th_pulse_stopped(&job->pulse);
+}
+
 bool th_job_finish(th_job *job) {
     while (job->running) {
         if (th_pulse_stopped(&job->pulse) && job->running) {

@@ -55,6 +55,9 @@ void th_job_init(th_job *job, int64_t timeout_ns);
 /* The job must not be running. */
 bool th_job_start(th_job *job, void (*work)(void *argument), void *argument, th_error *error);
 
+/* Waits at most this long for the work to return. One that is stuck is not busy. */
+bool th_job_is_busy_after(th_job *job, int64_t nanoseconds);
+
 /* Waits for the work to return. Gives up, with false, when the pulse has stopped. */
 bool th_job_finish(th_job *job);
 

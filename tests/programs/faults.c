@@ -202,7 +202,11 @@ ssize_t __wrap_write(int file, const void *data, size_t bytes) {
 int __wrap_rename(const char *from, const char *to) {
     pin_inode(to);
     if (!hit("rename", to)) {
-        return __real_rename(from, to);
+        int result = __real_rename(from, to);
+        if (result == 0 && getenv("FAULT") && strstr(to, "/manifest.json")) {
+            dprintf(STDOUT_FILENO, "committed %s\n", to);
+        }
+        return result;
     }
     if (is_fault("repeat")) {
         __real_rename(from, to);

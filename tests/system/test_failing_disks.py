@@ -220,3 +220,23 @@ def test_a_fault_at_every_call_of_save_retention_and_rollback(tmp_path, twin, ki
         "mkdir",
         "rmdir",
     }
+
+
+@pytest.mark.parametrize("ranks", [None, pytest.param(2, marks=pytest.mark.mpi)])
+@pytest.mark.release_build
+def test_no_failed_file_call_costs_a_checkpoint_that_had_a_manifest(tmp_path, ranks):
+    """From th_open to th_close. With ranks, the calls of each are counted apart."""
+    launch = {"ranks": ranks, "mpi": "mpich", "max_steps": 4, "checkpoint_every": 2, "keep_last": 1}
+    launch["loss_metric"] = "none"  # so that retention keeps no second checkpoint
+    start = Job(tmp_path / "start")
+    start.run("per_rank=1", code=75, stop_at=1, **launch)
+    job = Job(tmp_path / "run")
+    for at in range(1, 1000):
+        shutil.rmtree(job.folder, ignore_errors=True)
+        shutil.copytree(start.folder, job.folder)
+        out = job.run("per_rank=1", code=None, env=fault("EIO", "/run", at=at), **launch).out
+        if "fault in" not in out:
+            break
+        newest = max(map(int, re.findall(r"committed .*step-(\d+)/", out)), default=1)
+        assert f"resumed at step {newest} " in job.run("per_rank=1", **launch).err, out
+    assert at > 60

@@ -8,7 +8,7 @@ import time
 import numpy
 import pytest
 from jobs import Job, fault, wait_for
-from loaders import assert_same_curves
+from loaders import accumulator, assert_same_curves, plugin_accumulator
 from safetensors import deserialize, safe_open
 from safetensors.numpy import save_file
 
@@ -222,3 +222,22 @@ def test_the_example_killed_dozens_of_times_ends_as_if_undisturbed(job, twin):
     job.assert_same_as(twin)
     assert_same_curves(job, twin, [*CURVES, "learning_rate", "eval/accuracy"])
     assert job.status()["best_checkpoint"] == twin.status()["best_checkpoint"]
+
+
+@pytest.mark.parametrize("open_loader", [accumulator, plugin_accumulator])
+def test_a_tensorboard_that_stays_open_follows_every_kind_of_restart(job, twin, open_loader):
+    """The kills come before any checkpoint, after one, and before a launch's own first one."""
+
+    def curve(loader):
+        points = loader.Scalars if open_loader is accumulator else loader.Tensors
+        return [point.step for point in points("loss")]
+
+    job.run("do=fail", "at=50", code=1, **OPTIONS)
+    loader = open_loader(job.folder)
+    for last in (150, 120):
+        job.run("do=fail", f"at={last}", code=1, **OPTIONS)
+        assert curve(loader.Reload()) == list(range(1, last + 1))
+    job.run(**OPTIONS)
+    assert curve(loader.Reload()) == list(range(1, 201))
+    twin.run(**OPTIONS)
+    assert_same_curves(job, twin, CURVES)
