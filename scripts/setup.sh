@@ -22,16 +22,27 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+has_nvidia_gpu() {
+    [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]
+}
+
+# Where there is a GPU, PyTorch must be a build that can use it.
+torch_suits_machine() {
+    ! has_nvidia_gpu || "$PYTHON" -c 'import sys, torch; sys.exit(not torch.version.cuda)'
+}
+
 # Sets PYTHON to that of an environment with the tests' packages.
 prepare_python() {
     local folder=$PWD/build-python
     PYTHON=$folder/bin/python
-    cmp -s tests/requirements.txt "$folder/requirements.txt" && return
+    cmp -s tests/requirements.txt "$folder/requirements.txt" && torch_suits_machine && return
     echo "Installing PyTorch and the packages of tests/requirements.txt in $folder"
     rm -rf "$folder"
     if command -v micromamba >/dev/null; then
+        local torch=pytorch-cpu
+        ! has_nvidia_gpu || torch=pytorch-gpu
         micromamba create --yes --quiet --prefix "$folder" --channel conda-forge \
-            python=3.11 pip numpy pytorch-cpu
+            python=3.11 pip numpy "$torch"
     else
         echo "PyPI's PyTorch takes several GB; with micromamba a much smaller one is used"
         python3 -m venv "$folder"
