@@ -63,9 +63,19 @@ TH_API void th_keep(th_run *run, const th_tensor *tensor);
 
 typedef struct th_listing th_listing;
 
+/* Where the tensors that a provider is offered come from. */
+typedef enum th_origin {
+    TH_FROM_CHECKPOINT,
+    TH_FROM_WEIGHTS, /* weights_from */
+    /* weights_from, with a file in which no name is one that the program keeps. Every provider of
+     * weights is offered all of its tensors, under the file's names. */
+    TH_FROM_PLAIN_WEIGHTS
+} th_origin;
+
 /* State that is not fixed host memory: device tensors, tensors that appear after the first step,
  * arrays that grow. Callbacks run on the loop's thread. One that returns false fails the run, with
- * the message that it left in `error`. */
+ * the message that it left in `error`. Unless the provider is per_rank, every rank calls `list`,
+ * `check` and `restore` equally often, so they may hold collectives. */
 typedef struct th_provider {
     size_t size TH_ZERO;
     const char *name TH_ZERO; /* its tensors are stored as NAME/TENSOR, and one named "" as NAME */
@@ -88,12 +98,24 @@ typedef struct th_provider {
 
     bool per_rank TH_ZERO;      /* as in th_tensor, for all that it lists */
     bool training_only TH_ZERO; /* likewise */
+
+    /* It is a loss scaler, which skips the update of a step that overflows. A non-finite loss then
+     * fails the run only if it lasts. */
+    bool scales_loss TH_ZERO;
+
+    /* Optional. Sees what `restore` will get from a file, before any provider on any rank is
+     * restored, so that a refusal changes none. It also judges a file that has nothing for it. */
+    bool (*check)(void *user, const th_tensor *tensors, size_t count, th_origin origin,
+                  th_error *error) TH_ZERO;
 } th_provider;
 
 #define TH_PROVIDER(...) TH_STRUCT(th_provider, __VA_ARGS__)
 
 /* Adds a provider, before the first th_next or th_restore. */
 TH_API void th_provide(th_run *run, const th_provider *provider);
+
+/* Whether a provider has `scales_loss`. */
+TH_API bool th_scales_loss(const th_run *run);
 
 TH_API void th_list(th_listing *listing, const th_tensor *tensor);
 

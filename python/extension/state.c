@@ -73,8 +73,7 @@ static bool copy_tensor(void *adapter, const th_tensor *tensor, void *destinatio
     return ok;
 }
 
-static bool restore_state(void *adapter, const th_tensor *tensors, size_t count, th_error *error) {
-    PyGILState_STATE state = PyGILState_Ensure();
+static PyObject *lend(const th_tensor *tensors, size_t count) {
     PyObject *items = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; items && i < count; i++) {
         PyObject *item =
@@ -83,24 +82,41 @@ static bool restore_state(void *adapter, const th_tensor *tensors, size_t count,
             Py_CLEAR(items);
         }
     }
-    bool ok = went_well(call_adapter(adapter, "restore", "(N)", items), error);
+    return items;
+}
+
+static bool check_state(void *adapter, const th_tensor *tensors, size_t count, th_origin origin,
+                        th_error *error) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool ok =
+        went_well(call_adapter(adapter, "check", "(Ni)", lend(tensors, count), (int)origin), error);
+    PyGILState_Release(state);
+    return ok;
+}
+
+static bool restore_state(void *adapter, const th_tensor *tensors, size_t count, th_error *error) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool ok = went_well(call_adapter(adapter, "restore", "(N)", lend(tensors, count)), error);
     PyGILState_Release(state);
     return ok;
 }
 
 METHOD(core_add_provider) {
     PyObject *adapter = NULL;
-    th_provider provider =
-        TH_PROVIDER(.list = list_state, .copy = copy_tensor, .restore = restore_state);
+    th_provider provider = TH_PROVIDER(.list = list_state, .copy = copy_tensor,
+                                       .check = check_state, .restore = restore_state);
     int per_rank = 0;
     int training_only = 0;
-    if (!PyArg_ParseTuple(arguments, "Ospp", &adapter, &provider.name, &per_rank, &training_only) ||
+    int scales_loss = 0;
+    if (!PyArg_ParseTuple(arguments, "Osppp", &adapter, &provider.name, &per_rank, &training_only,
+                          &scales_loss) ||
         !use_run(self) || !hold(self, adapter)) {
         return NULL;
     }
     provider.user = adapter;
     provider.per_rank = per_rank;
     provider.training_only = training_only;
+    provider.scales_loss = scales_loss;
     th_provide(((core *)self)->run, &provider);
     Py_RETURN_NONE;
 }

@@ -13,11 +13,16 @@ from ._hooks import GaugeAdapter, Hook, HookAdapter, Record, SinkAdapter, overri
 from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
 from ._session import Session
-from ._state import Provider, kept_kind
+from ._state import Keeper, Provider, has_loss_scaler
 from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
 
 TASKS = {"log": 0, "eval": 1, "samples": 2, "trace": 3}
 REDUCTIONS = {"none": 0, "mean": 1, "sum": 2, "max": 3}
+
+
+def is_given(options: Mapping[str, object], name: str) -> bool:
+    variable = os.environ.get(f"TRAINHOOKS_{name.upper()}", "")
+    return options.get(name) is not None or bool(variable.strip())
 
 
 class Stretch:
@@ -62,7 +67,9 @@ class Run(Session):
         if self._comm:
             self._comm.allowance = self._allowance
         self._hook_names: list[str] = []
-        is_seeded = options.get("seed") is not None or os.environ.get("TRAINHOOKS_SEED", "").strip()
+        self._keeper = Keeper(self._listed, self._caught, self._skips_weight)
+        self._has_nonfinite_policy = is_given(options, "on_nonfinite")
+        is_seeded = is_given(options, "seed")
         self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
         self.add_hook(cast(Hook, RandomHook(self._random)))
         if keep_random and not self.options["read_only"]:
@@ -112,16 +119,20 @@ class Run(Session):
     # State
 
     def _keep(self, objects: dict[str, object], per_rank: bool) -> None:
-        def may_skip(name: str) -> bool:
-            return bool(self.options["weights_from"]) and self._matches(
-                self.options["weights_skip"], name
-            )
-
+        # A reader on several ranks need not have as many as the job that counted.
+        keeps_counts = not (self.options["read_only"] and self.ranks > 1)
         for name, value in objects.items():
-            kept = kept_kind(value)(name, value, may_skip)
-            provider = Provider(kept, self._listed, self._caught)
-            provider.describe()  # what can't be stored is named now, not at the first save
-            self._add_provider(provider, name, per_rank, not kept.is_weights)
+            scales_loss = has_loss_scaler(value) and not self._has_nonfinite_policy
+            self._provide(self._keeper.provider(name, value), per_rank, scales_loss)
+            if keeps_counts and (counts := self._keeper.counts_provider(name, value)):
+                self._provide(counts, per_rank=True)
+
+    def _provide(self, provider: Provider, per_rank: bool, scales_loss: bool = False) -> None:
+        kept = provider.kept
+        self._add_provider(provider, kept.name, per_rank, not kept.is_weights, scales_loss)
+
+    def _skips_weight(self, name: str) -> bool:
+        return self._matches(self.options["weights_skip"], name)
 
     def keep(self, /, **objects: object) -> None:
         """Names training state, before the first step: tensors, arrays, random generators, and
@@ -135,7 +146,9 @@ class Run(Session):
 
     def restore(self) -> int:
         """Restores now, for a program that needs the state before the loop. Returns the step."""
-        if not self._restore():
+        restored = self._restore()
+        self._listed.clear()
+        if not restored:
             self._end_loop()
         return self.step
 

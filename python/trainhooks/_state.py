@@ -1,174 +1,167 @@
 """What `run.keep` takes, as providers for the core."""
 
+import contextlib
 import ctypes
 import json
 import os
-import random
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from . import _core
-from ._core import Error
-from ._tensors import Saved, address_of, code_of, copy_in, copy_out
-from ._tree import Encoder, decode, dump
+from ._forms import lent_array, lent_tensor
+from ._kept import Kept, KeptObject, KeptTensor, Structure
+from ._memory import Sharing
+from ._metrics import Counts, KeptCounts, metrics_in
+from ._modules import KeptModule, saved_forms
+from ._optimizers import KeptLambdaScheduler, KeptOptimizer, faithful_optimizers
+from ._tensors import Saved, SavedByName, address_of, code_of, copy_out
+from ._tree import Decoder, Encoder, dump
 from ._values import choose, is_array, is_tensor, loaded
+from ._weights import Transfer
 
 STRUCTURE = ".structure"
-SavedByName = dict[str, Saved]
-
-
-class Kept:
-    """One kept object. `split` gives its tensors, and JSON for the rest if there is any."""
-
-    is_weights = True
-
-    def __init__(self, name: str, value: Any, may_skip: Callable[[str], bool]) -> None:
-        self.name = name
-        self.value = value
-        self.may_skip = may_skip
-
-    def split(self) -> tuple[dict[str, Any], Any]:
-        return {"": self.value}, None
-
-    def load(self, saved: SavedByName, structure: Any) -> None:
-        if set(saved) != {""}:
-            raise Error(
-                f'"{self.name}" is a single tensor in the program, and not in the checkpoint'
-            )
-        saved[""].check_fits(self.name, self.value)
-        copy_in(saved[""], self.value)
-
-
-def without_wrappers(module: Any) -> Any:
-    parallel = loaded("torch").nn.parallel
-    while True:
-        if isinstance(module, parallel.DistributedDataParallel | parallel.DataParallel):
-            module = module.module
-        elif hasattr(module, "_orig_mod"):
-            module = module._orig_mod
-        else:
-            return module
-
-
-class KeptModule(Kept):
-    """Its tensors have the names of the bare module's, however it is wrapped or compiled."""
-
-    def entries(self) -> tuple[Any, dict[str, str]]:
-        state = without_wrappers(self.value).state_dict()
-        return state, {key.replace("_orig_mod.", ""): key for key in state}
-
-    def split(self) -> tuple[dict[str, Any], Any]:
-        state, keys = self.entries()
-        encoder = Encoder(self.name)
-        encoder.tensors = {name: state[key] for name, key in keys.items() if is_tensor(state[key])}
-        extras = {name: state[key] for name, key in keys.items() if name not in encoder.tensors}
-        return encoder.tensors, encoder.encode(extras) if extras else None
-
-    def load(self, saved: SavedByName, structure: Any) -> None:
-        state, keys = self.entries()
-        extras = decode(structure, saved) if structure else {}
-        for name, key in keys.items():
-            where = f"{self.name}/{name}"
-            if name in extras:
-                state[key] = extras[name]
-            elif name in saved:
-                saved[name].check_fits(where, state[key])
-                state[key] = saved.pop(name).as_tensor()
-            elif not self.may_skip(where):
-                raise Error(f'the checkpoint has no tensor "{where}"')
-        if saved:
-            raise Error(f'the module has no tensor "{self.name}/{next(iter(saved))}"')
-        without_wrappers(self.value).load_state_dict(state)
-
-
-class KeptObject(Kept):
-    """Anything whose state is nested containers."""
-
-    is_weights = False
-
-    def accessors(self) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
-        value, numpy, torch = self.value, loaded("numpy"), loaded("torch")
-        if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
-            return value.state_dict, value.load_state_dict
-        if isinstance(value, random.Random):
-            return value.getstate, value.setstate
-        if torch and isinstance(value, torch.Generator):
-            return value.get_state, value.set_state
-        if numpy and isinstance(value, numpy.random.RandomState):
-            return lambda: value.get_state(legacy=False), value.set_state
-        if numpy and isinstance(value, numpy.random.Generator | numpy.random.BitGenerator):
-            bits = getattr(value, "bit_generator", value)
-            return lambda: bits.state, lambda state: setattr(bits, "state", state)
-        raise Error(
-            f'"{self.name}" is a {type(value).__name__}, which can\'t be restored in place; '
-            "keep a tensor, an array, a generator, or an object with state_dict and load_state_dict"
-        )
-
-    def split(self) -> tuple[dict[str, Any], Any]:
-        encoder = Encoder(self.name)
-        return encoder.tensors, [encoder.encode(self.accessors()[0]())]
-
-    def load(self, saved: SavedByName, structure: Any) -> None:
-        if not structure:
-            raise Error(f'"{self.name}" was another kind of object when the checkpoint was written')
-        self.accessors()[1](decode(structure[0], saved))
+FROM_CHECKPOINT, FROM_WEIGHTS, FROM_PLAIN_WEIGHTS = range(3)  # th_origin
 
 
 def kept_kind(value: object) -> type[Kept]:
+    torch = loaded("torch")
     if is_tensor(value) or is_array(value):
-        return Kept
-    is_module = loaded("torch") and isinstance(value, loaded("torch").nn.Module)
-    return KeptModule if is_module else KeptObject
+        return KeptTensor
+    if torch and isinstance(value, torch.nn.Module):
+        return KeptModule
+    if torch and isinstance(value, torch.optim.Optimizer):
+        return KeptOptimizer
+    return KeptLambdaScheduler if hasattr(value, "lr_lambdas") else KeptObject
 
 
-def split_saved(items: list[Any]) -> tuple[dict[str, Saved], Any]:
+def has_loss_scaler(value: Any) -> bool:
+    """Whether it is an enabled GradScaler, or has one as an attribute."""
+    torch = loaded("torch")
+    parts = (value, *getattr(value, "__dict__", {}).values()) if torch else ()
+    return any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in parts)
+
+
+def split_saved(items: list[Any]) -> tuple[SavedByName, Structure]:
     saved = {item[0]: Saved(*item) for item in items}
     text = saved.pop(STRUCTURE, None)
-    return saved, json.loads(bytes(text.data)) if text else None
+    structure = json.loads(bytes(text.data)) if text else {}
+    if isinstance(structure, list):  # an object's state alone, or a module's extras
+        structure = {"state": structure[0]} if len(structure) == 1 else {"extras": structure}
+    return saved, structure
+
+
+@contextlib.contextmanager
+def ordinary_mode() -> Iterator[None]:
+    """A restore can come inside an evaluation, and what it makes must be fit for training."""
+    torch = loaded("torch")
+    if not torch:
+        yield
+        return
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+    torch.clear_autocast_cache()  # it has casts of the weights as they were
+
+
+class Keeper:
+    """All that one run keeps. `listed` holds what must live while the core saves or restores, and
+    the core empties it after each boundary."""
+
+    def __init__(
+        self,
+        listed: dict[str, Any],
+        caught: Callable[[BaseException], str],
+        skips_weight: Callable[[str], bool],
+    ) -> None:
+        self.listed = listed
+        self.caught = caught
+        self.skips_weight = skips_weight
+        self.kept: dict[str, Kept] = {}
+        self.transfer: Transfer | None = None
+
+    def sharing(self) -> Sharing:
+        found: Sharing = self.listed.setdefault("", Sharing())  # nothing is kept under that name
+        return found
+
+    def provider(self, name: str, value: Any, kind: type[Kept] | None = None) -> "Provider":
+        kept = (kind or kept_kind(value))(name, value, self.kept)
+        kept.tensors_in(kept.get_state())  # what can't be stored is named now, not at a save
+        self.kept[name] = kept
+        return Provider(kept, self)
+
+    def counts_provider(self, name: str, value: Any) -> "Provider | None":
+        """For the metrics in a kept value, if it has any."""
+        if not metrics_in(value):
+            return None
+        return self.provider(f"trainhooks.metrics/{name}", Counts(value), KeptCounts)
 
 
 class Provider:
     """The core calls these. Each returns a message in place of raising."""
 
-    def __init__(
-        self, kept: Kept, listed: dict[str, Any], caught: Callable[[BaseException], str]
-    ) -> None:
+    def __init__(self, kept: Kept, keeper: Keeper) -> None:
         self.kept = kept
-        self.listed = listed
-        self.caught = caught
+        self.keeper = keeper
 
     def describe(self) -> list[tuple[str, str, tuple[int, ...], int]]:
-        tensors, structure = self.kept.split()
+        state = self.kept.get_state()
+        if not self.kept.has_origins:
+            self.kept.note_origins(state, set())
+        encoder = Encoder(self.kept.name, self.kept.origins, self.keeper.sharing())
+        structure = self.kept.encode(state, encoder)
+        parts = encoder.parts
         items = [
-            (
-                name,
-                code_of(f"{self.kept.name}/{name}".rstrip("/"), value),
-                tuple(value.shape),
-                address_of(value),
-            )
-            for name, value in tensors.items()
+            (name, code_of(part), tuple(part.shape), address_of(part))
+            for name, part in parts.items()
         ]
-        if structure is not None:
+        if structure:
             text = dump(structure)
-            tensors[STRUCTURE] = ctypes.create_string_buffer(text)
-            items.append((STRUCTURE, "U8", (len(text),), ctypes.addressof(tensors[STRUCTURE])))
-        self.listed[self.kept.name] = tensors
+            parts[STRUCTURE] = ctypes.create_string_buffer(text)
+            items.append((STRUCTURE, "U8", (len(text),), ctypes.addressof(parts[STRUCTURE])))
+        self.keeper.listed[self.kept.name] = parts
         return items
+
+    def judge(self, saved: SavedByName, structure: Structure, origin: int) -> None:
+        keeper = self.keeper
+        if origin == FROM_CHECKPOINT:
+            self.kept.check(saved, structure)
+            return
+        if keeper.transfer is None:
+            is_plain = origin == FROM_PLAIN_WEIGHTS
+            keeper.transfer = Transfer(keeper.kept, keeper.skips_weight, is_plain)
+        keeper.transfer.offer(self.kept, saved, structure)
+
+    def load(self, saved: SavedByName, structure: Structure) -> None:
+        keeper = self.keeper
+        keeper.sharing().first_in_storage.clear()
+        if keeper.transfer is None:
+            self.kept.load(saved, structure, keeper.sharing())
+            return
+        keeper.transfer.take(self.kept, saved, structure)
+        if not keeper.transfer.waiting:
+            keeper.transfer = None
 
     def attempt(self, work: Callable[[], object]) -> object:
         try:
-            return work()
+            with ordinary_mode():
+                return work()
         except BaseException as error:
-            return self.caught(error)
+            # The frames of its traceback have tensors in memory that the core is about to free.
+            traceback.clear_frames(error.__traceback__)
+            return self.keeper.caught(error)
 
     def list(self) -> object:
         return self.attempt(self.describe)
 
     def copy(self, name: str, destination: memoryview) -> object:
-        return self.attempt(lambda: copy_out(self.listed[self.kept.name][name], destination))
+        return self.attempt(lambda: copy_out(self.keeper.listed[self.kept.name][name], destination))
+
+    def check(self, items: Any, origin: int) -> object:
+        return self.attempt(lambda: self.judge(*split_saved(items), origin))
 
     def restore(self, items: Any) -> object:
-        return self.attempt(lambda: self.kept.load(*split_saved(items)))
+        with faithful_optimizers():
+            return self.attempt(lambda: self.load(*split_saved(items)))
 
 
 def load_weights(
@@ -183,11 +176,15 @@ def load_weights(
     `path` is a checkpoint's folder, or a run's for its newest or `best` checkpoint. A module gives
     a dict for its `load_state_dict`, on the CPU.
     """
-    convert = choose("framework", framework, {"torch": Saved.as_tensor, "numpy": Saved.as_array})
+    convert = choose("framework", framework, {"torch": lent_tensor, "numpy": lent_array})
     saved, structure = split_saved(_core.read_checkpoint(os.fsencode(path), name, best))
-    if "" in saved:
-        return convert(saved[""])
-    if structure and len(structure) == 1:
-        return decode(structure[0], saved)
-    extras = decode(structure, saved) if structure else {}
-    return {key: convert(each) for key, each in saved.items()} | extras
+    decoder = Decoder(name, saved, {}, Sharing())
+    if "state" in structure:
+        return decoder.decode(structure["state"])
+    # Here the memory is Python's own, so nothing is only lent.
+    tensors = {
+        key: convert(key, form, saved) for key, form in saved_forms(saved, structure).items()
+    }
+    return (
+        tensors[""] if "" in tensors else tensors | (decoder.decode(structure.get("extras")) or {})
+    )

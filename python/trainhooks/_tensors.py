@@ -1,10 +1,11 @@
-"""Torch tensors and NumPy arrays, to and from a checkpoint's bytes."""
+"""Dense torch tensors and NumPy arrays, to and from a checkpoint's bytes."""
 
+import functools
 import importlib
 from typing import Any, NamedTuple
 
 from ._core import Error
-from ._values import is_tensor, loaded
+from ._values import is_tensor
 
 # NumPy and torch have the same names for the types that both know.
 CODES = {
@@ -28,6 +29,7 @@ CODES = {
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
     "float8_e5m2fnuz": "F8_E5M2FNUZ",
 }
+MAX_DIMENSIONS = 8
 NAMES = {code: name for name, code in CODES.items()}
 
 
@@ -57,40 +59,30 @@ class Saved(NamedTuple):
             raise Error(f'NumPy has no {NAMES[self.code]}; use framework="torch"')
         return numpy.frombuffer(self.data, NAMES[self.code]).reshape(self.shape)
 
-    def check_fits(self, where: str, value: Any) -> None:
-        own = (code_of(where, value), list(value.shape))
-        if own != (self.code, list(self.shape)):
-            raise Error(
-                f'tensor "{where}" is {self.code} {list(self.shape)} in the checkpoint, '
-                f"and {own[0]} {own[1]} in the program"
-            )
+
+SavedByName = dict[str, Saved]
 
 
 def refuse(where: str, kind: str) -> Error:
     return Error(
-        f'"{where}" is {kind}, which a checkpoint can\'t hold. It holds dense tensors and arrays, '
+        f'"{where}" is {kind}, which a checkpoint can\'t hold. It holds tensors and arrays, '
         "numbers, text and containers of those, and never a pickle; convert it in state_dict"
     )
 
 
-def code_of(where: str, value: Any) -> str:
-    if is_tensor(value):
-        torch = loaded("torch")
-        if torch.nn.parameter.is_lazy(value):
-            raise Error(f'"{where}" has no shape yet; give the module one batch before keeping it')
-        if (
-            value.layout != torch.strided
-            or value.is_meta
-            or value.is_nested
-            or hasattr(value, "__tensor_flatten__")
-        ):
-            raise refuse(where, f"a sparse, sharded or empty {type(value).__name__}")
-        name = str(value.dtype).removeprefix("torch.")
-    else:
-        name = "a masked array" if hasattr(value, "mask") else value.dtype.name
-    if name not in CODES:
-        raise refuse(where, f"of type {name}")
-    return CODES[name]
+@functools.cache
+def name_of_type(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+
+
+def type_name(value: Any) -> str:
+    return name_of_type(value.dtype)
+
+
+def code_of(value: Any) -> str:
+    """The type's name in safetensors, or its own where that has none."""
+    name = name_of_type(value.dtype)
+    return CODES.get(name, name)
 
 
 def address_of(value: Any) -> int:
@@ -104,16 +96,8 @@ def address_of(value: Any) -> int:
 
 
 def copy_out(value: Any, destination: memoryview) -> None:
-    target = Saved("", code_of("", value), tuple(value.shape), destination)
+    target = Saved("", code_of(value), tuple(value.shape), destination)
     if is_tensor(value):
         target.as_tensor().copy_(value.detach())
     else:
         target.as_array()[...] = value
-
-
-def copy_in(saved: Saved, value: Any) -> None:
-    if is_tensor(value):
-        with loaded("torch").no_grad():
-            value.copy_(saved.as_tensor())
-    else:
-        value[...] = saved.as_array()

@@ -4,10 +4,25 @@ checkpoint can't run code."""
 import collections
 import importlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ._tensors import Saved, code_of, refuse
+from ._core import Error
+from ._forms import (
+    Form,
+    describe,
+    fill,
+    lent_array,
+    lent_tensor,
+    new_tensor,
+    part_names,
+    take_apart,
+    torch_constant,
+    traits,
+    usable_device,
+)
+from ._memory import Sharing, address
+from ._tensors import SavedByName, refuse
 from ._values import is_array, is_tensor, loaded
 
 SEQUENCES: dict[str, Callable[[Any], Any]] = {
@@ -25,30 +40,56 @@ FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict,
 PLAIN = (type(None), bool, int, float, str)
 
 
+def full_name(owner: str, name: str) -> str:
+    return f"{owner}/{name}" if name else owner
+
+
 class Encoder:
-    """`tensors` gets each tensor and array, under a name made from its place."""
+    """`found` gets each tensor and array, under a name made from its place, and `parts` what is to
+    be stored of them. `origins` has their addresses as of the launch's start."""
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, origins: Mapping[str, object], sharing: Sharing) -> None:
         self.owner = owner
-        self.tensors: dict[str, Any] = {}
+        self.origins = origins
+        self.sharing = sharing
+        self.found: dict[str, Any] = {}
+        self.parts: dict[str, Any] = {}
 
-    def add_tensor(self, path: str, value: Any) -> str:
-        code_of(f"{self.owner}/{path}", value)
+    def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
+        """A tensor that has stayed where it was may be held elsewhere too, so it will be filled in
+        place. Any other is marked "moved", and made anew: the memory that it has left behind may
+        be something else's."""
+        where = full_name(self.owner, name)
+        parts, form = take_apart(where, value)
+        self.found[name] = value
+        self.parts.update({name + suffix: part for suffix, part in parts.items()})
+        shared = self.sharing.note(where, value)
+        if name in self.origins and self.origins[name] == address(value):
+            return form | traits(value) if with_traits else form
+        return form | traits(value) | shared | {"moved": True}
+
+    def free_name(self, path: str) -> str:
         name = path.replace("\0", "")[:500] or "value"
-        while name in self.tensors or name.startswith("."):
+        while name in self.found or name in self.parts or name.startswith("."):
             name = f"_{name}"
-        self.tensors[name] = value
         return name
+
+    def encode_tensor(self, value: Any, path: str) -> Any:
+        name = self.free_name(path)
+        form = self.add(name, value, with_traits=True)
+        if "class" in form:
+            form["attributes"] = self.encode(vars(value), path)
+        if is_array(value):
+            return ["array", name, form]
+        return ["tensor", name, form.pop("device", "cpu"), form]
 
     def encode(self, value: Any, path: str = "") -> Any:
         kind = type(value)
         label = type(value).__name__
         if kind in PLAIN:
             return value
-        if is_tensor(value):
-            return ["tensor", self.add_tensor(path, value), value.device.type]
-        if is_array(value):
-            return ["array", self.add_tensor(path, value)]
+        if is_tensor(value) or is_array(value):
+            return self.encode_tensor(value, path)
         below = f"{path}/" if path else ""
         if SEQUENCES.get(label) is kind:
             return [
@@ -72,48 +113,127 @@ class Encoder:
         if type(value) is collections.deque:
             return ["deque", self.encode(list(value), path), value.maxlen]
         if numpy and isinstance(value, numpy.generic):
-            return ["scalar", self.add_tensor(path, numpy.array(value))]
+            name = self.free_name(path)
+            return ["scalar", name, self.add(name, numpy.array(value))]
+        if type(value) is complex:
+            return ["complex", value.real, value.imag]
         if torch and isinstance(value, torch.Size):
             return self.encode(tuple(value), path)
-        if torch and isinstance(value, torch.dtype | torch.device):
-            return [type(value).__name__, str(value)]
-        raise refuse(f"{self.owner}/{path}".rstrip("/"), f"a {type(value).__name__}")
+        if torch and isinstance(value, torch.dtype | torch.layout | torch.qscheme):
+            return ["dtype", str(value)]
+        if torch and isinstance(value, torch.device):
+            return ["device", str(value)]
+        raise refuse(full_name(self.owner, path), f"a {type(value).__name__}")
 
 
 def dump(structure: Any) -> bytes:
     return json.dumps(structure, separators=(",", ":")).encode()
 
 
-def decode_tensor(saved: Saved, device: str) -> Any:
-    torch = importlib.import_module("torch")
-    has_device = device == "cuda" and torch.cuda.is_available()
-    return saved.as_tensor().to(device if has_device else "cpu", copy=True)
+class Decoder:
+    """What it returns owns its memory, or is one of `live`, the program's tensors by their names.
+    `unused` has the saved names that were not asked for, and `moved` those that were made anew."""
+
+    def __init__(
+        self, owner: str, saved: SavedByName, live: Mapping[str, Any], sharing: Sharing
+    ) -> None:
+        self.owner = owner
+        self.saved = saved
+        self.live = live
+        self.sharing = sharing
+        self.unused = set(saved)
+        self.moved: set[str] = set()
+
+    def fill_in_place(self, name: str, form: Form, values: Any) -> Any:
+        """Returns the program's tensor, or None if that is not the one to take the values."""
+        self.unused.difference_update(part_names(name, form))
+        live = self.live.get(name)
+        if form.get("moved"):
+            self.moved.add(name)
+            return None
+        if live is None or not is_tensor(live) or describe(live) != describe(values):
+            return None
+        fill(live, values)
+        return live
+
+    def make_tensor(self, name: str, form: Form, device: str) -> Any:
+        live = self.live.get(name)
+        place = usable_device(device)
+        if live is not None and is_tensor(live) and live.device.type == place.type:
+            place = live.device
+        value = None
+        if "within" in form:
+            value = self.sharing.find(form, lent_tensor(name, form, self.saved))
+        if value is None:
+            value = new_tensor(name, form, self.saved, place)
+        self.sharing.restored[full_name(self.owner, name)] = value
+        return value
+
+    def tensor(self, name: str, device: str, form: Form) -> Any:
+        values = None if form.get("moved") else lent_tensor(name, form, self.saved)
+        value = self.fill_in_place(name, form, values)
+        value = self.make_tensor(name, form, device) if value is None else value
+        self.sharing.restored[full_name(self.owner, name)] = value
+        if "attributes" in form:
+            vars(value).update(self.decode(form["attributes"]))
+        return value
+
+    def array(self, name: str, form: Form) -> Any:
+        self.unused.discard(name)
+        return lent_array(name, form, self.saved).copy("F" if form.get("fortran") else "C")
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case ["tensor", name, device, *form]:
+                # With no form, only an optimiser's settings are known to have stayed in place.
+                unknown = {"moved": not name.startswith("param_groups/")}
+                return self.tensor(name, device, form[0] if form else unknown)
+            case ["array", name, *form]:
+                return self.array(name, dict(*form))
+            case ["scalar", name, *form]:
+                return self.array(name, dict(*form))[()]
+            case ["bytes", digits]:
+                return bytes.fromhex(digits)
+            case ["complex", real, imaginary]:
+                return complex(real, imaginary)
+            case ["deque", items, length]:
+                return collections.deque(self.decode(items), length)
+            case ["defaultdict", items, factory]:
+                return collections.defaultdict(FACTORIES[factory], self.decode(items))
+            case ["device", name]:
+                return importlib.import_module("torch").device(name)
+            case ["dtype", name]:
+                return torch_constant(name)
+            case [kind, items] if kind in SEQUENCES:
+                return SEQUENCES[kind](map(self.decode, items))
+            case [kind, pairs]:
+                return MAPPINGS[kind]({self.decode(key): self.decode(item) for key, item in pairs})
+        return node
 
 
-def decode(node: Any, saved: dict[str, Saved]) -> Any:
-    """Takes the tensors that it uses out of `saved`."""
-    match node:
-        case ["tensor", name, device]:
-            return decode_tensor(saved.pop(name), device)
-        case ["array", name]:
-            return saved.pop(name).as_array().copy()
-        case ["scalar", name]:
-            return saved.pop(name).as_array().copy()[()]
-        case ["bytes", digits]:
-            return bytes.fromhex(digits)
-        case ["deque", items, length]:
-            return collections.deque(decode(items, saved), length)
-        case ["defaultdict", items, factory]:
-            return collections.defaultdict(FACTORIES[factory], decode(items, saved))
-        case ["device", name]:
-            return importlib.import_module("torch").device(name)
-        case ["dtype", name]:
-            torch = importlib.import_module("torch")
-            return {
-                str(each): each for each in vars(torch).values() if isinstance(each, torch.dtype)
-            }[name]
-        case [kind, items] if kind in SEQUENCES:
-            return SEQUENCES[kind](decode(item, saved) for item in items)
-        case [kind, pairs]:
-            return MAPPINGS[kind]({decode(key, saved): decode(item, saved) for key, item in pairs})
-    return node
+def outline(value: Any, path: str) -> Iterator[tuple[str, str | None]]:
+    """Each place in a state, with its form in words, or with None for a number or the like."""
+    if is_tensor(value) or is_array(value):
+        yield path, describe(value)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from outline(item, f"{path}/{key}")
+    elif isinstance(value, list | tuple | collections.deque | set | frozenset):
+        yield path, f"of length {len(value)}"
+        for i, item in enumerate(() if isinstance(value, set | frozenset) else value):
+            if type(item) not in PLAIN:
+                yield from outline(item, f"{path}/{i}")
+    elif value is not None:
+        yield path, None
+
+
+def check_left(given: Mapping[str, str | None], left: Mapping[str, str | None]) -> None:
+    """Compares the outlines of what `load_state_dict` was given, and of what it left."""
+    for path, form in given.items():
+        if path not in left:
+            raise Error(f'load_state_dict dropped "{path}"; make it take all that state_dict gives')
+        if form and left[path] != form:
+            raise Error(
+                f'"{path}" is {form} in the checkpoint, and load_state_dict left it '
+                f"{left[path] or 'a plain value'}; make it keep what it is given"
+            )

@@ -27,10 +27,19 @@ static bool unpack(const th_provider *provider, const th_buffer *image, th_error
               th_safetensors_read_head(image->data, head_bytes, image->length, &tensors,
                                        &has_checksums, error);
     for (size_t i = 0; ok && i < tensors.count; i++) {
-        tensors.items[i].provider = provider;
         tensors.items[i].tensor.data = image->data + head_bytes + tensors.items[i].offset;
     }
-    ok = ok && th_restore_provider(provider, &tensors, error);
+    th_buffer own = {0};
+    th_tensors_below(provider->name, &tensors, &own);
+    ok = ok && th_restore_provider(provider, &own, error);
+    th_buffer_free(&own);
+    th_tensors_free(&tensors);
+    return ok;
+}
+
+static bool list_only(const th_provider *provider, th_error *error) {
+    th_tensors tensors = {0};
+    bool ok = th_list_provider(provider, &tensors, error);
     th_tensors_free(&tensors);
     return ok;
 }
@@ -62,11 +71,13 @@ static bool broadcast_provider(th_run *run, const th_provider *provider, int roo
                                  error->message);
         return th_all_succeeded(run, sent, error);
     }
-    bool is_root = run->comm.rank == root;
+    /* Every rank lists and restores, the root too, since either may be a collective. */
     th_buffer image = {0};
-    bool ok = th_all_succeeded(run, !is_root || pack(provider, &image, error), error) &&
+    bool listed =
+        run->comm.rank == root ? pack(provider, &image, error) : list_only(provider, error);
+    bool ok = th_all_succeeded(run, listed, error) &&
               th_broadcast_buffer(run, &image, root, error) &&
-              th_all_succeeded(run, is_root || unpack(provider, &image, error), error);
+              th_all_succeeded(run, unpack(provider, &image, error), error);
     th_buffer_free(&image);
     return ok;
 }

@@ -13,6 +13,7 @@ typedef struct load {
     th_state_file file;
     bool per_rank;
     bool weights_only;
+    bool plain; /* see TH_FROM_PLAIN_WEIGHTS */
 } load;
 
 static bool wants(const load *self, const char *name, bool per_rank, bool training_only) {
@@ -51,8 +52,8 @@ static bool match_saved(load *self, th_stored *saved, th_error *error) {
     const char *name = saved->tensor.name;
     const th_provider *provider = th_provider_of(state, name);
     const th_stored *kept = th_tensors_find(&state->kept, name);
-    if (provider && wants_provider(self, provider) && wants(self, name, self->per_rank, false)) {
-        saved->provider = provider;
+    if ((self->plain || (provider && wants_provider(self, provider))) &&
+        wants(self, name, self->per_rank, false)) {
         saved->tensor.data = malloc(saved->bytes + 1);
         return saved->tensor.data ||
                th_set_error(error, "no memory to read tensor \"%.300s\"", name);
@@ -63,18 +64,22 @@ static bool match_saved(load *self, th_stored *saved, th_error *error) {
                         self->file.path.text, name);
 }
 
+static th_buffer tensors_of(const load *self, const th_provider *provider) {
+    th_buffer own = {0};
+    th_tensors_below(self->plain ? NULL : provider->name, &self->file.tensors, &own);
+    return own;
+}
+
 static bool has_tensors_of(const load *self, const th_provider *provider) {
-    for (size_t i = 0; i < self->file.tensors.count; i++) {
-        if (self->file.tensors.items[i].provider == provider) {
-            return true;
-        }
-    }
-    return false;
+    th_buffer own = tensors_of(self, provider);
+    bool any = own.length > 0 || own.failed;
+    th_buffer_free(&own);
+    return any;
 }
 
 /* A provider judges its own tensors, but one that is new must not start afresh unnoticed. */
 static bool match_provider(load *self, const th_provider *provider, th_error *error) {
-    if (has_tensors_of(self, provider)) {
+    if (provider->check || has_tensors_of(self, provider)) {
         return true;
     }
     th_tensors now = {0};
@@ -87,6 +92,36 @@ static bool match_provider(load *self, const th_provider *provider, th_error *er
     }
     th_tensors_free(&now);
     return ok;
+}
+
+/* Whether there is a provider of weights, and no name in the file is one that the program keeps. */
+static bool is_plain(const load *self) {
+    const th_state *state = &self->run->state;
+    for (size_t i = 0; i < self->file.tensors.count; i++) {
+        const char *name = self->file.tensors.items[i].tensor.name;
+        const th_provider *provider = th_provider_of(state, name);
+        if ((provider && !provider->training_only) || th_tensors_find(&state->kept, name)) {
+            return false;
+        }
+    }
+    for (size_t i = 0; i < state->provider_count; i++) {
+        if (wants_provider(self, state->providers[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool check_any_weight(const load *self, th_error *error) {
+    for (size_t i = 0; i < self->file.tensors.count; i++) {
+        if (self->file.tensors.items[i].tensor.data) {
+            return true;
+        }
+    }
+    return th_set_error(error,
+                        "weights_from would load nothing from %s; keep the model itself, under "
+                        "the name that it has there",
+                        self->file.path.text);
 }
 
 static bool match(load *self, th_error *error) {
@@ -104,31 +139,55 @@ static bool match(load *self, th_error *error) {
         ok = !wants_provider(self, state->providers[i]) ||
              match_provider(self, state->providers[i], error);
     }
-    return ok;
+    return ok && (!self->weights_only || check_any_weight(self, error));
 }
 
 static th_verdict prepare(load *self, const char *path, const th_file_seal *seal, th_error *error) {
     th_verdict verdict = th_state_file_open(&self->file, path, seal, error);
+    self->plain = verdict == TH_SOUND && !seal && is_plain(self);
     return verdict != TH_SOUND || match(self, error) ? verdict : TH_UNUSABLE;
 }
 
-static bool hand_to_providers(const load *self, th_error *error) {
-    const th_state *state = &self->run->state;
-    for (size_t i = 0; i < state->provider_count; i++) {
-        const th_provider *provider = state->providers[i];
-        bool skipped = self->weights_only && !has_tensors_of(self, provider);
-        if (wants_provider(self, provider) && !skipped &&
-            !th_restore_provider(provider, &self->file.tensors, error)) {
-            return th_set_error(error, "%s: %s", self->file.path.text, error->message);
+typedef bool (*handover)(const load *self, const th_provider *provider, const th_buffer *own,
+                         th_error *error);
+
+static bool check(const load *self, const th_provider *provider, const th_buffer *own,
+                  th_error *error) {
+    th_origin weights = self->plain ? TH_FROM_PLAIN_WEIGHTS : TH_FROM_WEIGHTS;
+    return !provider->check ||
+           th_check_provider(provider, own, self->weights_only ? weights : TH_FROM_CHECKPOINT,
+                             error);
+}
+
+static bool restore(const load *self, const th_provider *provider, const th_buffer *own,
+                    th_error *error) {
+    bool skipped = self->weights_only && !provider->check && own->length == 0 && !own->failed;
+    return skipped || th_restore_provider(provider, own, error);
+}
+
+/* It goes on after a refusal, since other ranks may wait for this one in a later provider. */
+static th_verdict hand_to_providers(th_run *run, const load *loads, size_t count, handover hand,
+                                    th_error *error) {
+    bool ok = true;
+    for (const load *self = loads; self < loads + count; self++) {
+        for (size_t i = 0; i < run->state.provider_count; i++) {
+            const th_provider *provider = run->state.providers[i];
+            th_buffer own = tensors_of(self, provider);
+            th_error refusal;
+            if (wants_provider(self, provider) && !hand(self, provider, &own, &refusal) && ok) {
+                ok = th_set_error(error, "%s: %s", self->file.path.text, refusal.message);
+            }
+            th_buffer_free(&own);
         }
     }
-    return true;
+    return th_worst_verdict(run, ok ? TH_SOUND : TH_UNUSABLE, error);
 }
 
 static void release(load *self) {
     for (size_t i = 0; i < self->file.tensors.count; i++) {
-        if (self->file.tensors.items[i].provider) {
-            free(self->file.tensors.items[i].tensor.data);
+        th_tensor *tensor = &self->file.tensors.items[i].tensor;
+        if (!th_tensors_find(&self->run->state.kept, tensor->name)) {
+            free(tensor->data);
         }
     }
     th_state_file_close(&self->file);
@@ -139,16 +198,16 @@ static th_verdict finish_loads(th_run *run, load *loads, size_t count, th_verdic
                                th_error *error) {
     verdict = th_worst_verdict(run, verdict, error);
     if (verdict == TH_SOUND) {
-        for (size_t i = 0; verdict == TH_SOUND && i < count; i++) {
+        for (size_t i = 0; verdict == TH_SOUND && i < count && loads[i].file.file >= 0; i++) {
             verdict = th_state_file_read(&loads[i].file, false, error);
         }
         verdict = th_worst_verdict(run, verdict, error);
     }
     if (verdict == TH_SOUND) {
-        for (size_t i = 0; verdict == TH_SOUND && i < count; i++) {
-            verdict = hand_to_providers(&loads[i], error) ? TH_SOUND : TH_UNUSABLE;
-        }
-        verdict = th_worst_verdict(run, verdict, error);
+        verdict = hand_to_providers(run, loads, count, check, error);
+    }
+    if (verdict == TH_SOUND) {
+        verdict = hand_to_providers(run, loads, count, restore, error);
     }
     for (size_t i = 0; i < count; i++) {
         release(&loads[i]);
@@ -156,14 +215,15 @@ static th_verdict finish_loads(th_run *run, load *loads, size_t count, th_verdic
     return verdict;
 }
 
-static const char *first_per_rank_name(const th_state *state) {
+/* With `judges`, it also counts the providers that can say for themselves what they miss. */
+static const char *first_per_rank_name(const th_state *state, bool judges) {
     for (size_t i = 0; i < state->kept.count; i++) {
         if (state->kept.items[i].tensor.per_rank) {
             return state->kept.items[i].tensor.name;
         }
     }
     for (size_t i = 0; i < state->provider_count; i++) {
-        if (state->providers[i]->per_rank) {
+        if (state->providers[i]->per_rank && (judges || !state->providers[i]->check)) {
             return state->providers[i]->name;
         }
     }
@@ -172,7 +232,7 @@ static const char *first_per_rank_name(const th_state *state) {
 
 static bool check_ranks(const th_run *run, const char *checkpoint, const th_manifest *manifest,
                         th_error *error) {
-    const char *name = first_per_rank_name(&run->state);
+    const char *name = first_per_rank_name(&run->state, manifest->rank_files);
     if (!manifest->rank_files) {
         return !name || th_set_error(error, "%s has no per-rank state, so no \"%.300s\"; " REMEDY,
                                      checkpoint, name);
@@ -199,6 +259,9 @@ th_verdict th_load_checkpoint(th_run *run, const char *checkpoint, const th_mani
     if (verdict == TH_SOUND && count == 2) {
         verdict = prepare(&loads[1], th_join(checkpoint, th_rank_file_name(rank).text).text,
                           &manifest->rank_files[rank], error);
+    }
+    if (!manifest->rank_files) { /* providers are offered nothing, and may refuse that */
+        loads[count++].file.path = th_absolute(checkpoint);
     }
     return finish_loads(run, loads, count, verdict, error);
 }

@@ -154,6 +154,12 @@ static bool list_weights(candidates *list, th_run *run, th_error *error) {
         add_candidate(list, th_absolute(path).text);
         return true;
     }
+    th_path published = th_join(path, "model.safetensors"); /* as Hugging Face saves a model */
+    if (th_exists(published.text) && !th_exists(th_join(path, TH_CHECKPOINTS_FOLDER).text) &&
+        !is_checkpoint(path)) {
+        add_candidate(list, th_absolute(published.text).text);
+        return true;
+    }
     return add_folder(list, run, path, error) &&
            (list->paths.length > 0 ||
             th_set_error(error,

@@ -64,6 +64,51 @@ void th_list(th_listing *listing, const th_tensor *tensor) {
         listing->ok && add_tensor(listing->tensors, listing->provider, tensor, listing->error);
 }
 
+static const th_provider *look_up(const th_state *state, const char *key, size_t length) {
+    const json_t *index = json_object_getn(state->indices, key, length);
+    size_t place = index ? (size_t)json_integer_value(index) : SIZE_MAX;
+    return place < state->provider_count ? state->providers[place] : NULL;
+}
+
+const th_provider *th_provider_of(const th_state *state, const char *name) {
+    for (size_t length = 1; name[length - 1]; length++) {
+        bool ends_part = name[length] == '/' || !name[length];
+        const th_provider *provider = ends_part ? look_up(state, name, length) : NULL;
+        if (provider && th_name_below(provider->name, name)) {
+            return provider;
+        }
+    }
+    return NULL;
+}
+
+static const th_provider *overlapping(const th_state *state, const char *name) {
+    char folder[TH_MAX_TENSOR_NAME + 2];
+    const th_provider *below =
+        look_up(state, folder, th_format(folder, sizeof folder, "%s/", name));
+    return below ? below : th_provider_of(state, name);
+}
+
+/* Makes the place and the index entries of the next provider. */
+static bool make_room(th_state *state, const char *name) {
+    size_t count = state->provider_count;
+    if ((count & (count - 1)) == 0) { /* the capacity doubles at each power of two */
+        th_provider **grown = realloc(state->providers, (2 * count + 1) * sizeof(th_provider *));
+        if (!grown) {
+            return false;
+        }
+        state->providers = grown;
+    }
+    state->indices = state->indices ? state->indices : json_object();
+    bool ok = true;
+    for (size_t length = 1; ok && name[length - 1]; length++) {
+        if (name[length - 1] == '/' || !name[length]) {
+            ok = !json_object_setn_new(state->indices, name, length,
+                                       json_integer((json_int_t)count));
+        }
+    }
+    return ok;
+}
+
 static bool add_provider(th_state *state, const th_provider *given, th_error *error) {
     th_provider provider;
     if (!th_take_struct(&provider, sizeof provider, given, "th_provider", error) ||
@@ -74,21 +119,17 @@ static bool add_provider(th_state *state, const th_provider *given, th_error *er
         return th_set_error(error, "provider \"%.300s\" needs both list and restore",
                             provider.name);
     }
-    for (size_t i = 0; i < state->provider_count; i++) {
-        const char *other = state->providers[i]->name;
-        if (th_name_below(other, provider.name) || th_name_below(provider.name, other)) {
-            return th_set_error(error,
-                                "the names of providers \"%.300s\" and \"%.300s\" overlap; "
-                                "rename one",
-                                other, provider.name);
-        }
+    const th_provider *other = overlapping(state, provider.name);
+    if (other) {
+        return th_set_error(error,
+                            "the names of providers \"%.300s\" and \"%.300s\" overlap; rename one",
+                            other->name, provider.name);
     }
     size_t name_bytes = strlen(provider.name) + 1;
-    th_provider *copy =
-        state->provider_count < TH_MAX_PROVIDERS ? malloc(sizeof *copy + name_bytes) : NULL;
-    if (!copy) {
-        return th_set_error(error, "no room for provider \"%.300s\"; the limit is %d",
-                            provider.name, TH_MAX_PROVIDERS);
+    th_provider *copy = malloc(sizeof *copy + name_bytes);
+    if (!copy || !make_room(state, provider.name)) {
+        free(copy);
+        return th_set_error(error, "no memory for provider \"%.300s\"", provider.name);
     }
     *copy = provider;
     copy->name = memcpy(copy + 1, provider.name, name_bytes);
@@ -103,13 +144,13 @@ void th_provide(th_run *run, const th_provider *provider) {
     }
 }
 
-const th_provider *th_provider_of(const th_state *state, const char *name) {
-    for (size_t i = 0; i < state->provider_count; i++) {
-        if (th_name_below(state->providers[i]->name, name)) {
-            return state->providers[i];
+bool th_scales_loss(const th_run *run) {
+    for (size_t i = 0; i < run->state.provider_count; i++) {
+        if (run->state.providers[i]->scales_loss) {
+            return true;
         }
     }
-    return NULL;
+    return false;
 }
 
 bool th_list_provider(const th_provider *provider, th_tensors *tensors, th_error *error) {
@@ -121,36 +162,66 @@ bool th_list_provider(const th_provider *provider, th_tensors *tensors, th_error
 }
 
 bool th_list_state(const th_state *state, bool per_rank, th_tensors *tensors, th_error *error) {
-    for (size_t i = 0; i < state->kept.count; i++) {
+    bool ok = true;
+    for (size_t i = 0; ok && i < state->kept.count; i++) {
         const th_tensor *tensor = &state->kept.items[i].tensor;
-        if (tensor->per_rank == per_rank && !th_tensors_add(tensors, NULL, tensor)) {
-            return th_set_error(error, "no memory for the list of tensors");
-        }
+        ok = tensor->per_rank != per_rank || th_tensors_add(tensors, NULL, tensor) ||
+             th_set_error(error, "no memory for the list of tensors");
     }
+    th_error later;
     for (size_t i = 0; i < state->provider_count; i++) {
         const th_provider *provider = state->providers[i];
-        if (provider->per_rank == per_rank && !th_list_provider(provider, tensors, error)) {
-            return false;
+        if (provider->per_rank == per_rank) {
+            ok = th_list_provider(provider, tensors, ok ? error : &later) && ok;
         }
     }
-    return th_safetensors_lay_out(tensors, error);
+    return ok && th_safetensors_lay_out(tensors, error);
 }
 
-bool th_restore_provider(const th_provider *provider, const th_tensors *tensors, th_error *error) {
-    th_buffer own = {0};
-    for (size_t i = 0; i < tensors->count; i++) {
-        th_tensor tensor = tensors->items[i].tensor;
-        if (tensors->items[i].provider == provider && tensor.data) {
-            tensor.name = th_name_below(provider->name, tensor.name);
-            th_buffer_add(&own, &tensor, sizeof tensor);
+static size_t first_not_before(const th_tensors *tensors, const char *name) {
+    size_t low = 0;
+    for (size_t high = tensors->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(tensors->items[middle].tensor.name, name) < 0) {
+            low = middle + 1;
+        } else {
+            high = middle;
         }
     }
-    th_set_error(error, own.failed ? "no memory" : "no reason given");
-    bool ok = !own.failed && provider->restore(provider->user, TH_ITEMS(th_tensor, own),
-                                               TH_ITEM_COUNT(th_tensor, own), error);
-    th_buffer_free(&own);
-    return ok || th_set_error(error, "provider \"%.300s\" refused its state: %s", provider->name,
-                              error->message);
+    return low;
+}
+
+void th_tensors_below(const char *prefix, const th_tensors *tensors, th_buffer *own) {
+    const char *start = prefix ? prefix : "";
+    for (size_t i = first_not_before(tensors, start);
+         i < tensors->count && strncmp(tensors->items[i].tensor.name, start, strlen(start)) == 0;
+         i++) {
+        th_tensor tensor = tensors->items[i].tensor;
+        tensor.name = prefix ? th_name_below(prefix, tensor.name) : tensor.name;
+        if (tensor.name && tensor.data) {
+            th_buffer_add(own, &tensor, sizeof tensor);
+        }
+    }
+}
+
+static bool refused(const th_provider *provider, th_error *error) {
+    return th_set_error(error, "provider \"%.300s\" refused its state: %s", provider->name,
+                        error->message);
+}
+
+bool th_check_provider(const th_provider *provider, const th_buffer *own, th_origin origin,
+                       th_error *error) {
+    th_set_error(error, own->failed ? "no memory" : "no reason given");
+    return (!own->failed && provider->check(provider->user, TH_ITEMS(th_tensor, *own),
+                                            TH_ITEM_COUNT(th_tensor, *own), origin, error)) ||
+           refused(provider, error);
+}
+
+bool th_restore_provider(const th_provider *provider, const th_buffer *own, th_error *error) {
+    th_set_error(error, own->failed ? "no memory" : "no reason given");
+    return (!own->failed && provider->restore(provider->user, TH_ITEMS(th_tensor, *own),
+                                              TH_ITEM_COUNT(th_tensor, *own), error)) ||
+           refused(provider, error);
 }
 
 static bool check_kept_names(th_state *state, th_error *error) {
@@ -261,6 +332,8 @@ void th_state_free(th_state *state) {
     for (size_t i = 0; i < TH_ITEM_COUNT(th_remembered, state->remembered); i++) {
         free(TH_ITEMS(th_remembered, state->remembered)[i].key);
     }
+    free(state->providers);
+    json_decref(state->indices);
     th_buffer_free(&state->remembered);
     th_tensors_free(&state->kept);
 }

@@ -7,8 +7,6 @@
 #include "formats/manifest.h"
 #include "formats/tensors.h"
 
-#define TH_MAX_PROVIDERS 256
-
 typedef struct th_remembered {
     char *key;
     const void *data;
@@ -17,13 +15,15 @@ typedef struct th_remembered {
 
 typedef struct th_state {
     th_tensors kept;
-    th_provider *providers[TH_MAX_PROVIDERS];
+    th_provider **providers;
     size_t provider_count;
+    json_t *indices; /* of providers: by NAME, and by FOLDER/ for one that lies in that folder */
     th_buffer remembered; /* of th_remembered */
     bool has_rank_files;  /* some rank has per-rank state */
 } th_state;
 
-/* Lists the shared or the per-rank tensors as they are now, laid out for a file. */
+/* Lists the shared or the per-rank tensors as they are now, laid out for a file. Every provider
+ * is asked even after one has failed, since other ranks may wait for this one in its `list`. */
 bool th_list_state(const th_state *state, bool per_rank, th_tensors *tensors, th_error *error);
 
 /* Adds one provider's tensors. */
@@ -32,8 +32,14 @@ bool th_list_provider(const th_provider *provider, th_tensors *tensors, th_error
 /* The provider whose name is the prefix of a stored tensor's, or NULL. */
 const th_provider *th_provider_of(const th_state *state, const char *name);
 
-/* Hands a provider those of `tensors` that are marked as its own and have data. */
-bool th_restore_provider(const th_provider *provider, const th_tensors *tensors, th_error *error);
+/* Adds to `own`, as th_tensor, the tensors that have data and lie below `prefix`, named from there.
+ * `tensors` is sorted by name. A NULL prefix takes all. */
+void th_tensors_below(const char *prefix, const th_tensors *tensors, th_buffer *own);
+
+/* These call a provider with such a list. */
+bool th_check_provider(const th_provider *provider, const th_buffer *own, th_origin origin,
+                       th_error *error);
+bool th_restore_provider(const th_provider *provider, const th_buffer *own, th_error *error);
 
 /* Checks the names, and that the ranks keep the same shared state. Collective. */
 bool th_check_state(th_run *run, th_error *error);

@@ -1,18 +1,44 @@
-/* A loss that is NaN or infinite fails the run, so that no checkpoint holds the diverged state. */
+/* A loss that is NaN or infinite fails the run, so that no checkpoint holds the diverged state.
+ * Under a loss scaler it is a skipped step, and only one that lasts fails. Retention meanwhile
+ * keeps the newest checkpoint that a finite loss followed. */
 #include <math.h>
 #include <string.h>
 
 #include "standard.h"
 
+#define STREAK_KEY "nonfinite/streak"
+
+enum {
+    /* A scale that starts at 2^16 and halves on each overflow is at 1 after half as many. */
+    LASTING_STREAK = 32,
+    /* A run's last step leaves no time to recover. */
+    CLOSING_STREAK = 4
+};
+
 typedef struct guard {
     uint32_t loss_index;
+    uint32_t streak; /* non-finite losses in a row */
+    bool scaled;
     bool fails;
     bool warned;
 } guard;
 
+static void count_overflow(th_run *run, guard *self, const th_value *loss, const char *word) {
+    bool is_last = th_step(run) == th_get_progress(run)->last_step;
+    if (++self->streak >= (is_last ? CLOSING_STREAK : LASTING_STREAK)) {
+        th_report(run, loss, 1);
+        th_fail(run,
+                "%s is %s at step %lld, and has not been finite %u times in a row, which the loss "
+                "scaler can't mend; lower the learning rate, and use start_from to go back",
+                loss->metric->name, word, (long long)th_step(run), self->streak);
+    }
+}
+
 TH_SELDOM static void take_action(th_run *run, guard *self, const th_value *loss) {
     const char *word = isnan(loss->value) ? "NaN" : "infinite";
-    if (self->fails) {
+    if (self->scaled) {
+        count_overflow(run, self, loss, word);
+    } else if (self->fails) {
         th_report(run, loss, 1);
         th_fail(run,
                 "%s is %s at step %lld; lower the learning rate, or set on_nonfinite to warn if "
@@ -33,9 +59,20 @@ TH_EVERY_STEP static void after_step(th_run *run, void *user) {
         if (values[i].metric->index == self->loss_index) {
             if (values[i].value * 0 != 0) { /* isfinite would load two constants */
                 take_action(run, self, &values[i]);
+            } else {
+                self->streak = 0;
             }
             return;
         }
+    }
+}
+
+static void ready(th_run *run, void *user) {
+    guard *self = user;
+    self->scaled = self->fails && th_scales_loss(run);
+    if (self->scaled) {
+        th_recall(run, STREAK_KEY, &self->streak, sizeof self->streak);
+        th_remember(run, STREAK_KEY, &self->streak, sizeof self->streak);
     }
 }
 
@@ -45,8 +82,9 @@ void th_add_nonfinite_guard(th_run *run) {
     guard *self = NULL;
     if (loss && strcmp(options->on_nonfinite, "ignore") != 0 &&
         (self = th_allocate(run, sizeof *self))) {
-        *self = (guard){loss->index, strcmp(options->on_nonfinite, "fail") == 0, false};
-        th_add_hook(run,
-                    &TH_HOOK(.name = "non-finite loss", .user = self, .after_step = after_step));
+        *self =
+            (guard){.loss_index = loss->index, .fails = strcmp(options->on_nonfinite, "fail") == 0};
+        th_add_hook(run, &TH_HOOK(.name = "non-finite loss", .user = self, .ready = ready,
+                                  .after_step = after_step));
     }
 }

@@ -248,6 +248,52 @@ CASE(memory_may_be_freed_once_the_loop_is_over) {
     assert_near(restored, 4);
 }
 
+static bool list_nothing(void *user, th_listing *listing, th_error *error) {
+    (void)user, (void)listing, (void)error;
+    return true;
+}
+
+static bool restore_nothing(void *user, const th_tensor *tensors, size_t count, th_error *error) {
+    (void)user, (void)tensors, (void)error;
+    return count == 0;
+}
+
+static void provide_nothing(th_run *run, const char *name, bool scales_loss) {
+    th_provide(run, &TH_PROVIDER(.name = name, .list = list_nothing, .restore = restore_nothing,
+                                 .scales_loss = scales_loss));
+}
+
+static const char *diverge_under_a_scaler(th_run *run, int code) {
+    provide_nothing(run, "scaler", true);
+    while (th_next(run)) {
+        th_log(run, "loss", th_step(run) == 2 || th_step(run) > 10 ? NAN : 1);
+    }
+    return close_with(run, code);
+}
+
+CASE(divergence_under_a_scaler_fails_across_a_resume_and_leaves_a_good_checkpoint) {
+    diverge_under_a_scaler(OPEN(.stop_at = 30, .checkpoint_every = "4", .keep_last = 1), 75);
+    th_run *run = OPEN(.max_steps = 99, .checkpoint_every = "4", .keep_last = 1);
+    assert_has(diverge_under_a_scaler(run, 1), "NaN at step 42");
+    assert_string_equal(checkpoints(), "8 40");
+}
+
+CASE(a_run_does_not_finish_in_divergence_under_a_scaler) {
+    assert_has(diverge_under_a_scaler(OPEN(.max_steps = 15), 1), "5 times in a row");
+}
+
+CASE(a_provider_may_not_lie_below_another) {
+    const char *const names[][2] = {{"a", "a/b/c"}, {"a/b/c", "a/b"}, {"a/b", "a/b"}};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        th_run *run = OPEN(.max_steps = 1);
+        provide_nothing(run, "ab", false);
+        provide_nothing(run, names[i][0], false);
+        provide_nothing(run, names[i][1], false);
+        assert_false(th_next(run));
+        assert_has(close_with(run, 1), "overlap");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(retention_keeps_the_last_few_and_every_mth),
@@ -261,6 +307,9 @@ int main(void) {
         TEST(bad_tensors_are_refused),
         TEST(state_that_appears_late_and_grows_is_restored_with_little_memory_too),
         TEST(memory_may_be_freed_once_the_loop_is_over),
+        TEST(divergence_under_a_scaler_fails_across_a_resume_and_leaves_a_good_checkpoint),
+        TEST(a_run_does_not_finish_in_divergence_under_a_scaler),
+        TEST(a_provider_may_not_lie_below_another),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

@@ -4,6 +4,8 @@ import collections
 import copy
 import math
 import random
+import shutil
+import subprocess
 
 import numpy
 import pytest
@@ -173,9 +175,8 @@ def test_late_optimiser_state_and_a_scaler(job, twin):
     [
         (Box({"a": [object()]}), '"x/a/0" is a object'),
         (Box({"f": math.sin}), '"x/f" is a builtin_function'),
-        (torch.eye(2).to_sparse(), '"x" is a sparse'),
+        (torch.empty(2, device="meta"), '"x" is on the meta device'),
         (numpy.array(["text"]), '"x" is of type str'),
-        (nn.LazyLinear(2), "no shape yet"),
         ([1, 2], "can't be restored in place"),
     ],
 )
@@ -272,8 +273,18 @@ def test_a_defaultdict_keeps_its_default_or_is_refused(job):
         take_steps(job, 3, counts=Holder(collections.defaultdict(lambda: 1)))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def has_nvidia_gpu():
+    """Asks the driver, since a PyTorch without CUDA sees no GPU."""
+    listing = shutil.which("nvidia-smi") and subprocess.run(
+        ["nvidia-smi", "-L"], capture_output=True
+    )
+    return bool(listing and listing.stdout.startswith(b"GPU"))
+
+
+@pytest.mark.skipif(not has_nvidia_gpu(), reason="needs a GPU")
 def test_a_model_on_a_gpu_resumes_exactly(job, twin):
+    assert torch.cuda.is_available(), "this PyTorch can't use the GPU; scripts/test installs one"
+
     def train(each, last):
         with trainhooks.Run(each.folder, max_steps=last, seed=1, log_every=2) as run:
             model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5)).cuda().bfloat16()

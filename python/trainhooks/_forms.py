@@ -1,0 +1,318 @@
+"""Any tensor or array as dense parts that safetensors holds, and a form, in JSON, that tells how to
+put them together. A contiguous CPU tensor of a common type is one part and an empty form."""
+
+import functools
+import importlib
+from typing import Any
+
+from ._core import Error
+from ._tensors import CODES, MAX_DIMENSIONS, SavedByName, code_of, refuse, type_name
+from ._values import is_tensor, loaded
+
+Form = dict[str, Any]
+Parts = dict[str, Any]  # by the suffix of their names
+
+SPARSE_PARTS = {
+    "sparse_coo": ("_indices", "_values"),
+    "sparse_csr": ("crow_indices", "col_indices", "values"),
+    "sparse_bsr": ("crow_indices", "col_indices", "values"),
+    "sparse_csc": ("ccol_indices", "row_indices", "values"),
+    "sparse_bsc": ("ccol_indices", "row_indices", "values"),
+}
+
+
+def torch_constant(name: str) -> Any:
+    """A dtype, layout or quantisation scheme. A checkpoint can name nothing else."""
+    torch = importlib.import_module("torch")
+    found = vars(torch).get(name.removeprefix("torch."))
+    if not isinstance(found, torch.dtype | torch.layout | torch.qscheme):
+        raise Error(f"the checkpoint has a {name}, which this PyTorch lacks; use a newer one")
+    return found
+
+
+def is_ordinary(value: Any) -> bool:
+    """A dense tensor of torch's own classes. Nearly all are, and a save's pause grows with every
+    question that is asked of each."""
+    torch = loaded("torch")
+    return (
+        torch is not None
+        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        and value.layout is torch.strided
+        and not (value.is_nested or value.is_quantized or value.is_meta)
+    )
+
+
+def is_lazy(value: Any) -> bool:
+    return is_tensor(value) and bool(loaded("torch").nn.parameter.is_lazy(value))
+
+
+def is_dense(value: Any) -> bool:
+    """Whether it is a tensor whose elements lie in one storage, by its strides."""
+    return is_ordinary(value) or (
+        is_tensor(value)
+        and value.layout == loaded("torch").strided
+        and not (is_lazy(value) or value.is_nested or value.is_quantized)
+    )
+
+
+def describe(value: Any) -> str:
+    """What must agree for one value to fit in another, such as "F32 [3, 2]"."""
+    if is_lazy(value):
+        return "without a shape"
+    if is_tensor(value) and value.is_nested:
+        return f"nested {code_of(value)} {[list(each.shape) for each in value.unbind()]}"
+    layout = str(getattr(value, "layout", "")).removeprefix("torch.").removeprefix("strided")
+    return f"{layout} {code_of(value)} {list(value.shape)}".lstrip()
+
+
+# Taking apart
+
+
+def dense_parts(where: str, value: Any) -> tuple[Parts, Form]:
+    form: Form = {}
+    if type_name(value) not in CODES:
+        form = {"dtype": type_name(value), "shape": list(value.shape)}
+        if is_tensor(value):
+            whole = value.detach().resolve_conj().resolve_neg().contiguous().reshape(-1)
+            value = whole.as_strided(whole.shape, (1,)).view(loaded("torch").uint8)
+        elif type_name(value) == "complex128":
+            value = value.astype("=c16").ravel().view("uint8")
+        else:
+            raise refuse(where, f"of type {type_name(value)}")
+    elif value.ndim > MAX_DIMENSIONS:
+        form, value = {"shape": list(value.shape)}, value.reshape(-1)
+    return {"": value}, form
+
+
+def sparse_pieces(value: Any) -> tuple[list[Any], Form]:
+    layout = str(value.layout).removeprefix("torch.")
+    form = {"kind": layout, "size": list(value.shape)}
+    if layout == "sparse_coo":
+        form["coalesced"] = value.is_coalesced()
+    return [getattr(value, part)() for part in SPARSE_PARTS[layout]], form
+
+
+def quantized_pieces(value: Any) -> tuple[list[Any], Form]:
+    torch = loaded("torch")
+    form = {"kind": "quantized", "type": type_name(value), "size": list(value.shape)}
+    if value.qscheme() == torch.per_tensor_affine:
+        return [value.int_repr()], form | {"scale": value.q_scale(), "zero": value.q_zero_point()}
+    pieces = [value.int_repr(), value.q_per_channel_scales(), value.q_per_channel_zero_points()]
+    return pieces, form | {"axis": value.q_per_channel_axis()}
+
+
+def nested_pieces(value: Any) -> tuple[list[Any], Form]:
+    if value.layout == loaded("torch").strided:
+        return list(value.unbind()), {"kind": "nested"}
+    pieces = [value.values(), value.offsets(), value.lengths()]
+    form = {"kind": "jagged", "axis": value._ragged_idx}
+    return [each for each in pieces if each is not None], form
+
+
+def check_storable(where: str, value: Any) -> None:
+    if hasattr(value, "device_mesh") or type(value).__name__ == "ShardedTensor":
+        raise Error(
+            f'"{where}" is a sharded {type(value).__name__}, as FSDP and tensor parallelism make, '
+            "which a checkpoint can't hold; keep each rank's local shard with keep_per_rank"
+        )
+    if value.is_meta:
+        raise Error(f'"{where}" is on the meta device and has no values; move it before keeping it')
+    own_dispatch = type(value).__torch_dispatch__ is not loaded("torch").Tensor.__torch_dispatch__
+    if value.is_mkldnn or (own_dispatch and not value.is_nested and not value.data_ptr()):
+        raise refuse(where, f"a {type(value).__name__} that has no elements of its own")
+
+
+def take_apart(where: str, value: Any) -> tuple[Parts, Form]:
+    """Raises for what can't be stored. The form has only what the values need; see `traits`."""
+    if is_ordinary(value):
+        return dense_parts(where, value)
+    if is_lazy(value):
+        return {}, {"kind": "lazy"}
+    if is_tensor(value):
+        check_storable(where, value)
+    elif hasattr(value, "mask"):
+        raise refuse(where, "a masked array")
+    if is_dense(value) or not is_tensor(value):
+        return dense_parts(where, value)
+    split = (
+        nested_pieces
+        if value.is_nested
+        else quantized_pieces
+        if value.is_quantized
+        else sparse_pieces
+    )
+    pieces, form = split(value.detach())
+    apart = [dense_parts(where, piece) for piece in pieces]
+    form["pieces"] = [each for _, each in apart]
+    return {f":{i}": parts[""] for i, (parts, _) in enumerate(apart)}, form
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+@functools.lru_cache(maxsize=4096)
+def usual_strides(shape: tuple[int, ...]) -> Any:
+    return loaded("torch").empty(shape, device="meta").stride()
+
+
+def traits(value: Any) -> Form:
+    """What a tensor that is made anew needs beside its values. One filled in place has its own."""
+    torch = loaded("torch")
+    form: Form = {}
+    if not is_ordinary(value):
+        if not is_tensor(value):
+            return {"fortran": True} if value.flags.f_contiguous and value.ndim > 1 else {}
+        if is_lazy(value):
+            return {}
+        if is_dense(value):
+            form["class"] = class_name(type(value))
+    if not value.is_cpu:
+        # A rank's own GPU has no index here, so that each rank takes shared state to its own.
+        is_current = value.is_cuda and value.device.index == torch.cuda.current_device()
+        form["device"] = "cuda" if is_current else str(value.device)
+    has_strides = value.layout is torch.strided and not value.is_nested
+    if has_strides and value.stride() != usual_strides(value.shape):
+        form["strides"] = list(value.stride())
+    flags = {
+        "conj": value.is_conj(),
+        "neg": value.is_neg(),
+        "requires_grad": value.requires_grad,
+        "parameter": type(value) is torch.nn.Parameter,
+    }
+    return form | {key: True for key, is_set in flags.items() if is_set}
+
+
+# Putting together
+
+
+def part_names(name: str, form: Form) -> list[str]:
+    return [f"{name}:{i}" for i in range(len(form.get("pieces", ())))] if "kind" in form else [name]
+
+
+def lent_array(name: str, form: Form, saved: SavedByName) -> Any:
+    if "kind" in form:
+        raise Error(f"NumPy has no array like the {form['kind']} tensor {name!r}; use torch")
+    array = saved[name].as_array()
+    array = array.view("complex128") if form.get("dtype") == "complex128" else array
+    return array.reshape(form.get("shape", array.shape))
+
+
+def quantized_from(pieces: list[Any], form: Form) -> Any:
+    torch = loaded("torch")
+    common = {"dtype": torch_constant(form["type"]), "device": pieces[0].device}
+    size, order = form["size"], list(range(len(form["size"])))
+    if "strides" in form and "axis" not in form:  # with an axis, torch can't permute it
+        order.sort(key=lambda axis: -form["strides"][axis])
+        size, pieces = [size[axis] for axis in order], [pieces[0].permute(order)]
+    if "axis" in form:
+        value = torch._empty_per_channel_affine_quantized(
+            form["size"], scales=pieces[1], zero_points=pieces[2], axis=form["axis"], **common
+        )
+    else:
+        value = torch._empty_affine_quantized(
+            size, scale=form["scale"], zero_point=form["zero"], **common
+        )
+    memory = pieces[0].new_empty(0).set_(value.untyped_storage())
+    memory[: pieces[0].numel()] = pieces[0].reshape(-1)
+    if "axis" in form:
+        is_channels_last = len(size) == 4 and form.get("strides", [0, 0])[1] == 1
+        return value.contiguous(memory_format=torch.channels_last) if is_channels_last else value
+    return (
+        value.permute([order.index(axis) for axis in range(len(order))])
+        if "strides" in form
+        else value
+    )
+
+
+def from_pieces(pieces: list[Any], form: Form) -> Any:
+    torch = importlib.import_module("torch")
+    if form["kind"] == "lazy":
+        return torch.nn.UninitializedParameter()
+    if form["kind"] == "nested":
+        return torch.nested.nested_tensor(pieces, device=pieces[0].device if pieces else "cpu")
+    if form["kind"] == "jagged":
+        return torch.nested.nested_tensor_from_jagged(*pieces, jagged_dim=form["axis"])
+    if form["kind"] == "quantized":
+        return quantized_from(pieces, form)
+    common = {"size": form["size"], "device": pieces[0].device, "check_invariants": True}
+    if form["kind"] == "sparse_coo":
+        return torch.sparse_coo_tensor(*pieces, is_coalesced=form["coalesced"], **common)
+    return torch.sparse_compressed_tensor(*pieces, layout=torch_constant(form["kind"]), **common)
+
+
+def lent_tensor(name: str, form: Form, saved: SavedByName, device: Any = "cpu") -> Any:
+    """The values. A dense tensor lies in the core's memory, and must not outlive the restore."""
+    if "kind" in form:
+        names = zip(part_names(name, form), form.get("pieces", ()), strict=True)
+        return from_pieces(
+            [lent_tensor(*each, saved).to(device, copy=True) for each in names], form
+        )
+    value = saved[name].as_tensor()
+    if "dtype" in form:
+        dtype = torch_constant(form["dtype"])
+        value = value.view(dtype) if value.numel() else value.new_empty(0, dtype=dtype)
+    return value.view(form["shape"]) if "shape" in form else value
+
+
+def fill(target: Any, source: Any) -> None:
+    """Overwrites a tensor or an array in place."""
+    if not is_tensor(target):
+        target[...] = source
+        return
+    torch = loaded("torch")
+    with torch.inference_mode(target.is_inference()), torch.no_grad():
+        if is_dense(target):
+            for axis, stride in enumerate(target.stride()):
+                if stride == 0 and target.shape[axis] > 1:  # expanded, which copy_ refuses
+                    target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+            if type_name(target) not in CODES and not target.is_complex():
+                bits = getattr(torch, f"int{8 * target.itemsize}")
+                target, source = target.view(bits), source.view(bits)
+        elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
+            target.resize_as_sparse_(source.to(target.device))
+        target.copy_(source)
+
+
+def usable_device(name: str) -> Any:
+    """The CPU stands in for a kind that this host lacks, and the current device for an index."""
+    torch = importlib.import_module("torch")
+    device = torch.device(name)
+    backend = getattr(torch, device.type, None)
+    if backend is None or not backend.is_available():
+        return torch.device("cpu")
+    return device if (device.index or 0) < backend.device_count() else torch.device(device.type)
+
+
+def subclass_named(name: str) -> Any:
+    """Looks among the classes that the program has, so nothing is imported."""
+    kinds = [loaded("torch").Tensor]
+    for kind in kinds:
+        if class_name(kind) == name:
+            return kind
+        kinds += kind.__subclasses__()
+    raise Error(f"the checkpoint has a tensor of class {name}; import that before the restore")
+
+
+def dress(value: Any, form: Form) -> Any:
+    torch = loaded("torch")
+    requires_grad = form.get("requires_grad", False)
+    if "class" in form:
+        return torch.Tensor._make_subclass(subclass_named(form["class"]), value, requires_grad)
+    if form.get("parameter"):
+        return torch.nn.Parameter(value, requires_grad)
+    return value.requires_grad_() if requires_grad else value
+
+
+def new_tensor(name: str, form: Form, saved: SavedByName, device: Any) -> Any:
+    """As it was saved, in memory of its own."""
+    torch = importlib.import_module("torch")
+    source = lent_tensor(name, form, saved, device)
+    if "kind" in form:
+        return dress(source, form)
+    strides = form.get("strides", source.stride())
+    value = torch.empty_strided(source.shape, strides, dtype=source.dtype, device=device)
+    value = value.conj() if form.get("conj") else value
+    value = torch._neg_view(value) if form.get("neg") else value
+    fill(value, source)
+    return dress(value, form)

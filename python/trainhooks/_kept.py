@@ -1,0 +1,180 @@
+"""A kept tensor, and a kept object with a state of nested containers."""
+
+import random
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ._core import Error
+from ._forms import Form, describe, fill, is_lazy, lent_array, lent_tensor, new_tensor, part_names
+from ._memory import Sharing, address
+from ._random import GlobalRandom
+from ._tensors import SavedByName
+from ._tree import Decoder, Encoder, check_left, outline
+from ._values import is_tensor, loaded
+
+# The JSON beside a kept object's tensors. "state" is an object's tree. A module has "extras", the
+# tree of its entries that are no tensors, and "forms" for those tensors that need one.
+Structure = dict[str, Any]
+RESUME_REMEDY = "use the program that wrote it, or another dir"
+
+
+def check_fits(where: str, saved: Any, own: Any, remedy: str = RESUME_REMEDY) -> None:
+    if describe(saved) != describe(own):
+        raise Error(
+            f'tensor "{where}" is {describe(saved)} in the checkpoint, '
+            f"and {describe(own)} in the program; {remedy}"
+        )
+
+
+class Kept:
+    """One kept object. Each method asks it for its state equally often on every rank, whatever
+    that rank finds, since asking may be a collective."""
+
+    is_weights = False
+
+    def __init__(self, name: str, value: Any, others: Mapping[str, "Kept"]) -> None:
+        self.name = name
+        self.value = value
+        self.others = others
+        self.origins: dict[str, object] = {}
+        self.has_origins = False
+
+    def get_state(self) -> Any:
+        raise NotImplementedError
+
+    def encode(self, state: Any, encoder: Encoder) -> Structure:
+        raise NotImplementedError
+
+    def check(self, saved: SavedByName, structure: Structure) -> None:
+        """Raises if `load` would refuse. Changes nothing."""
+        raise NotImplementedError
+
+    def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
+        raise NotImplementedError
+
+    def parameters(self) -> dict[str, Any]:
+        """The tensors that an optimiser might be given, by name."""
+        return {}
+
+    def tensors_in(self, state: Any) -> dict[str, Any]:
+        encoder = Encoder(self.name, self.origins, Sharing())
+        self.encode(state, encoder)
+        return encoder.found
+
+    def note_origins(self, state: Any, moved: set[str]) -> None:
+        """Notes where its tensors are, as the launch's training begins."""
+        found = self.tensors_in(state)
+        self.has_origins = True
+        self.origins = {name: address(each) for name, each in found.items() if name not in moved}
+
+
+class KeptTensor(Kept):
+    """A tensor or an array."""
+
+    is_weights = True
+
+    def __init__(self, name: str, value: Any, others: Mapping[str, Kept]) -> None:
+        super().__init__(name, value, others)
+        self.required_grad = getattr(value, "requires_grad", False)
+
+    def get_state(self) -> Any:
+        return self.value
+
+    def parameters(self) -> dict[str, Any]:
+        return {"": self.value}
+
+    def encode(self, state: Any, encoder: Encoder) -> Structure:
+        form = encoder.add("", state)
+        structure: Structure = {"forms": {"": form}} if form else {}
+        if getattr(state, "requires_grad", False) != self.required_grad:
+            structure["requires_grad"] = {"": state.requires_grad}
+        return structure
+
+    def lent(self, saved: SavedByName, structure: Structure) -> tuple[Any, Form]:
+        form = structure.get("forms", {}).get("", {})
+        if set(saved) != set(part_names("", form)):
+            raise Error(
+                f'"{self.name}" is a single tensor in the program, and not in the checkpoint; '
+                + RESUME_REMEDY
+            )
+        return (lent_tensor if is_tensor(self.value) else lent_array)("", form, saved), form
+
+    def may_change_form(self, form: Form) -> bool:
+        if not is_tensor(self.value):
+            return False
+        is_parameter = isinstance(self.value, loaded("torch").nn.Parameter)
+        return is_lazy(self.value) or ("moved" in form and "kind" not in form and not is_parameter)
+
+    def check(self, saved: SavedByName, structure: Structure) -> None:
+        values, form = self.lent(saved, structure)
+        if not self.may_change_form(form):
+            check_fits(self.name, values, self.value)
+
+    def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
+        self.check(saved, structure)
+        values, form = self.lent(saved, structure)
+        if is_lazy(values):
+            return
+        if is_lazy(self.value):
+            self.value.materialize(values.shape)
+        if describe(values) == describe(self.value):
+            fill(self.value, values)
+        else:
+            self.value.data = new_tensor("", form, saved, self.value.device)
+        for requires_grad in structure.get("requires_grad", {}).values():
+            self.value.requires_grad_(requires_grad)
+        sharing.restored[self.name] = self.value
+        self.note_origins(self.value, {""} if "moved" in form else set())
+
+
+class KeptObject(Kept):
+    """Anything whose state is nested containers."""
+
+    def accessors(self) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+        value, numpy, torch = self.value, loaded("numpy"), loaded("torch")
+        if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+            return value.state_dict, value.load_state_dict
+        if isinstance(value, random.Random):
+            return value.getstate, value.setstate
+        if torch and isinstance(value, torch.Generator):
+            return value.get_state, value.set_state
+        if numpy and isinstance(value, numpy.random.RandomState):
+            return lambda: value.get_state(legacy=False), value.set_state
+        if numpy and isinstance(value, numpy.random.Generator | numpy.random.BitGenerator):
+            bits = getattr(value, "bit_generator", value)
+            return lambda: bits.state, lambda state: setattr(bits, "state", state)
+        raise Error(
+            f'"{self.name}" is a {type(value).__name__}, which can\'t be restored in place; '
+            "keep a tensor, an array, a generator, or an object with state_dict and load_state_dict"
+        )
+
+    def get_state(self) -> Any:
+        return self.accessors()[0]()
+
+    def set_state(self, state: Any, structure: Structure) -> None:
+        self.accessors()[1](state)
+
+    def encode(self, state: Any, encoder: Encoder) -> Structure:
+        return {"state": encoder.encode(state)}
+
+    def check(self, saved: SavedByName, structure: Structure) -> None:
+        if not saved and not structure:
+            raise Error(f'the checkpoint has nothing named "{self.name}"; {RESUME_REMEDY}')
+        if "state" not in structure:
+            raise Error(
+                f'"{self.name}" was another kind of object when the checkpoint was written; '
+                + RESUME_REMEDY
+            )
+
+    def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
+        live = self.tensors_in(self.get_state())
+        try:
+            decoder = Decoder(self.name, saved, live, sharing)
+            state = decoder.decode(structure["state"])
+            given = dict(outline(state, self.name))
+            self.set_state(state, structure)
+        finally:
+            left = self.get_state()
+        if not isinstance(self.value, GlobalRandom):  # which takes only the devices that it finds
+            check_left(given, dict(outline(left, self.name)))
+        self.note_origins(left, decoder.moved)

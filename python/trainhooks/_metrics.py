@@ -1,0 +1,87 @@
+"""What torchmetrics' metrics have counted on this rank, which their `state_dict` leaves out."""
+
+from typing import Any
+
+from ._kept import KeptObject, Structure
+from ._memory import Sharing
+from ._modules import bare
+from ._tensors import SavedByName
+from ._values import is_tensor, loaded
+
+# The counters of metrics and wrappers, and a collection's record of which metrics share state.
+BOOKKEEPING = (
+    "_update_count",
+    "_num_vals_seen",
+    "_increment_called",
+    "_groups",
+    "_groups_checked",
+    "_state_is_copy",
+)
+
+
+def is_tracker(module: Any) -> bool:
+    return isinstance(module, loaded("torchmetrics").wrappers.MetricTracker)
+
+
+def metrics_in(value: Any) -> dict[str, Any]:
+    """The metrics, collections and trackers in a module, or in an object's attributes."""
+    torchmetrics = loaded("torchmetrics")
+    if not torchmetrics:
+        return {}
+    module_type = loaded("torch").nn.Module
+    roots = {"": value} if isinstance(value, module_type) else getattr(value, "__dict__", {})
+    kinds = torchmetrics.Metric | torchmetrics.MetricCollection
+    return {
+        bare(name): module
+        for prefix, root in roots.items()
+        if isinstance(root, module_type)
+        for name, module in root.named_modules(prefix=prefix)
+        if isinstance(module, kinds) or is_tracker(module)
+    }
+
+
+def counts_of(metric: Any) -> dict[str, Any]:
+    states = getattr(metric, "_defaults", {})
+    counts = {name: getattr(metric, name) for name in states} | {
+        name: each
+        for name, each in vars(metric).items()
+        if name in BOOKKEEPING or (is_tensor(each) and not name.startswith("_"))
+    }
+    return counts | {"length": len(metric)} if is_tracker(metric) else counts
+
+
+class Counts:
+    """The state of all metrics in a kept value, which is searched anew each time."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name or ".": counts_of(each) for name, each in metrics_in(self.value).items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        metrics = metrics_in(self.value)
+        for name, counts in state.items():
+            metric = metrics.get("" if name == "." else name)
+            if metric is None:
+                continue  # the check of what was left names it
+            if is_tracker(metric):
+                for _ in range(counts.pop("length") - len(metric)):
+                    metric.increment()
+                metrics = metrics_in(self.value)
+            for key, each in counts.items():
+                setattr(metric, key, each)
+            if hasattr(metric, "_computed"):
+                metric._computed = metric._forward_cache = None
+
+
+class KeptCounts(KeptObject):
+    """A checkpoint from before a metric was added has no counts, and they start from nothing."""
+
+    def check(self, saved: SavedByName, structure: Structure) -> None:
+        if structure:
+            super().check(saved, structure)
+
+    def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
+        if structure:
+            super().load(saved, structure, sharing)
