@@ -1,5 +1,7 @@
 """A PyTorch job with all that makes a resume hard. Arguments are NAME=VALUE, as for trainer.c."""
 
+import contextlib
+import multiprocessing
 import os
 import random
 import signal
@@ -24,6 +26,12 @@ class Noisy(torch.utils.data.Dataset):
         return torch.arange(6.0) * index / 100 + noise, index % 3
 
 
+def kill_a_worker_once():
+    with contextlib.suppress(FileExistsError):
+        os.mkdir("worker killed")
+        multiprocessing.active_children()[0].kill()
+
+
 def main():
     torch.set_num_threads(1)
     if "RANK" in os.environ:
@@ -37,12 +45,17 @@ def main():
         "checkpoint_every": 5,
     }
     with trainhooks.Run(**options) as run:
+        os.write(1, f"rank {run.rank} has opened the run\n".encode())
         model = nn.Sequential(
             nn.Linear(6, 16), nn.BatchNorm1d(16), nn.Dropout(0.3), nn.Linear(16, 3)
         )
         if settings.get("do") == "raise_early" and run.rank == 1:
             raise ValueError("planted before the loop")
-        parallel = nn.parallel.DistributedDataParallel(model) if run.ranks > 1 else model
+        parallel = model
+        if run.ranks > 1:
+            parallel = nn.parallel.DistributedDataParallel(
+                model, find_unused_parameters="fixed_buckets" in settings
+            )
         optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
         schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [9, 30, 70], 0.7)
         run.keep(model=parallel, optimizer=optimizer, schedule=schedule)
@@ -59,6 +72,8 @@ def main():
             time.sleep(float(settings.get("sleep", 0)))
             if step == int(settings.get("raise_at", 0)) and run.rank == int(settings["on"]):
                 raise ValueError("planted in a step")
+            if step == int(settings.get("lose_worker_at", 0)) and run.rank == int(settings["on"]):
+                kill_a_worker_once()
             if step == int(settings.get("at", 0)):
                 os.killpg(0, signal.Signals[settings["do"]])
             if run.due("eval"):

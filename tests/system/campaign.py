@@ -6,6 +6,7 @@ committed and is whole, and the run ends with the state and curves of one that n
 
 import argparse
 import contextlib
+import glob
 import os
 import random
 import re
@@ -16,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from forked_ranks import Ranks
 from jobs import Job, fault, trainhooks, wait_for
 
 SETTINGS = ("size=20000", "per_rank=1")
@@ -91,6 +93,78 @@ def is_alive(pid):
     with contextlib.suppress(OSError):
         return len(os.listdir(f"/proc/{pid}/task")) > 1 or bool(os.listdir(f"/proc/{pid}/fd"))
     return False
+
+
+class Witness:
+    """Waits, and meanwhile notes the newest checkpoint that ever had a manifest."""
+
+    def __init__(self, folder):
+        self.pattern = f"{glob.escape(str(folder))}/checkpoints/step-*/manifest.json"
+        self.committed = 0
+
+    def wait(self, condition, launch):
+        """Returns how long that took."""
+        began = time.monotonic()
+        while True:
+            steps = [int(Path(path).parent.name[5:]) for path in glob.glob(self.pattern)]
+            self.committed = max([self.committed, *steps])
+            if condition():
+                return time.monotonic() - began
+            assert time.monotonic() - began < 60, f"hung:\n{launch.err}"
+            time.sleep(0.001)
+
+
+# What a rank prints as it passes from start-up to the restore, and from that to its steps.
+MILESTONES = ("rank {} has opened the run", "rank {} is process")
+
+
+def kill_one_rank(launch, witness, chance, durations):
+    """`durations` has the time that start-up and the restore last took, and one for some steps."""
+    rank = chance.randrange(len(launch.processes))
+
+    def has_passed(milestone):
+        assert not any(launch.codes()), launch.err
+        return milestone.format(rank) in launch.err
+
+    stage = chance.choice([0, 1, 2, 2, 2])
+    for index, milestone in enumerate(MILESTONES[:stage]):
+        durations[index] = witness.wait(lambda: has_passed(milestone), launch)  # noqa: B023
+    moment = time.monotonic() + chance.uniform(0, durations[stage])
+    witness.wait(lambda: time.monotonic() >= moment, launch)
+    # Until they are connected, torch gives ranks no way to notice a death.
+    left_to_notice = has_passed(MILESTONES[0]) and chance.random() < 0.8
+    launch.processes[rank].kill()
+    if not left_to_notice:
+        time.sleep(chance.uniform(0, 0.02))
+        launch.kill()
+    witness.wait(lambda: None not in launch.codes(), launch)
+    others = [code for index, code in enumerate(launch.codes()) if index != rank]
+    assert not left_to_notice or set(others) == {1}, f"{others}:\n{launch.err}"
+
+
+def python_kills(trial):
+    """Any one gloo rank of a PyTorch job, in its start-up, its restore, its steps or its saves."""
+    chance, job, twin = trial.chance, Job(trial.folder), Job(trial.scratch / "twin")
+    # With three ranks, DDP adds in the same order after a restart only if its buckets are fixed.
+    settings = (f"workers={chance.choice([0, 0, 1])}", "fixed_buckets=1")
+    options = {"drop_last": trial.ranks > 2, "checkpoint_every": chance.choice([1, 2, 3, 5])}
+    options |= {"keep_last": 1, "keep_best": chance.randrange(2)} if chance.random() < 0.75 else {}
+    witness, durations = Witness(job.folder), [0.1, 0.1, 0.15]
+    for _ in range(KILLS_A_RUN):
+        before = trial.newest()
+        with Ranks(job, trial.ranks, *settings, **options) as launch:
+            kill_one_rank(launch, witness, chance, durations)
+        assert trial.newest() >= witness.committed, f"lost checkpoint {witness.committed}"
+        if "resumed" in launch.err:
+            trial.assert_started_from(launch, before)
+    before = trial.newest()
+    for each, start_step in ((job, before), (twin, 0)):
+        with Ranks(each, trial.ranks, *settings, max_steps=before + 10, **options) as launch:
+            witness.wait(lambda: None not in launch.codes(), launch)
+        assert launch.codes() == [0] * trial.ranks, launch.err
+        trial.assert_started_from(launch, start_step)
+    job.assert_same_as(twin)
+    trainhooks("verify", job.folder)
 
 
 def damage(trial):
@@ -200,6 +274,7 @@ def power_cuts(trial):
 # Each fault, its trials in the whole campaign, and the rank counts that they take in turn.
 FAULTS = {
     "kills": (kills, 1000 // KILLS_A_RUN, [None, 2, None, 3, None]),
+    "python_kills": (python_kills, 300 // KILLS_A_RUN, [2, 2, 2, 3]),
     "damage": (damage, 100, [None, 2, None, None]),
     "stalls": (stalls, 20, [None, 2]),
     "full_disk": (full_disk, 30, [None, 2, None]),

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.mpi, pytest.mark.release_build]
     ("name", "count"),
     [
         ("kills", 2),
+        ("python_kills", 1),
         ("damage", 8),
         ("stalls", 2),
         ("power_cuts", 8),
