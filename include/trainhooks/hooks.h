@@ -139,5 +139,9 @@ TH_API uint64_t th_describe_activity(const th_run *run, char *text, size_t capac
 /* As th_warn, and also leaves the line in the run folder, in incidents/rank-N.log. */
 TH_API void th_incident(const th_run *run, const char *format, ...) TH_PRINTF(2, 3);
 
+/* As th_fail, where the cause is the death of a process that this rank needs, such as a loader's
+ * worker. The ending is then `cut_off`, so a supervisor restarts the job. */
+TH_API void th_cut_off(th_run *run, const char *reason);
+
 TH_END_DECLARATIONS
 #endif

@@ -5,6 +5,9 @@
 #include "system/terminal.h"
 
 static void note_departure(const th_run *run, const char *reason) {
+    if (run->endings.ending.cut_off) {
+        return; /* to the supervisor, a rank with no note is one that crashed */
+    }
     th_error note;
     th_set_error(&note, TH_DEPARTURE "%d: %s", run->comm.ranks, reason);
     th_note_incident(run, note.message);
@@ -102,12 +105,13 @@ int th_close(th_run *run, th_error *error) {
     }
     th_hooks_end(run);
     if (together) {
+        th_agree_on_cut_off(run);
         th_agree_on_requests(run);
     }
     if (together && run->comm_broken) {
         note_departure(run, run->endings.ending.reason);
     }
-    run->endings.ending.cut_off = run->comm.ranks > 1 && (!together || run->comm_broken);
+    run->endings.ending.cut_off |= run->comm.ranks > 1 && (!together || run->comm_broken);
     bool writer_finished = th_records_finish(run);
     th_ending ending = run->endings.ending;
     th_error message = {""};

@@ -35,6 +35,16 @@ void th_fail(th_run *run, const char *format, ...) {
     request(&run->endings, TH_WANTS_FAILURE, reason.message);
 }
 
+void th_cut_off(th_run *run, const char *reason) {
+    run->endings.ending.cut_off = true;
+    request(&run->endings, TH_WANTS_FAILURE, reason);
+}
+
+void th_agree_on_cut_off(th_run *run) {
+    double any = run->endings.ending.cut_off;
+    run->endings.ending.cut_off |= th_all_reduce(run, &any, 1, TH_MAX) && any > 0;
+}
+
 void th_checkpoint(th_run *run) {
     atomic_fetch_or(&run->endings.requests, 1U << TH_WANTS_SAVE);
 }

@@ -40,6 +40,9 @@ bool th_has_failed(const th_run *run, th_error *error);
 /* The earliest of the ranks' limits becomes that of all. Collective. */
 void th_agree_on_limit(th_run *run);
 
+/* If th_cut_off was called on any rank, the ending of all says so. Collective. */
+void th_agree_on_cut_off(th_run *run);
+
 void th_decide(th_run *run, th_outcome outcome, const char *reason);
 
 /* Says that a stop was requested, if one was and this has not been said. Any thread may call it. */
