@@ -40,19 +40,30 @@ static void compare_files(difference *self, const char *first, const char *secon
     th_state_file_close(&files[1]);
 }
 
-static void compare_checkpoint(difference *self, const th_path *first, const th_path *second) {
-    th_names names;
-    th_list_folder(first->text, &names);
+static void compare_checkpoint(difference *self, const th_path folders[2]) {
     self->tensors_compared = 0;
-    for (size_t i = 0; i < names.count; i++) {
-        const char *name = th_name_at(&names, i);
-        if (strcmp(name, TH_STATE_FILE) == 0 || th_is_rank_file_name(name)) {
-            compare_files(self, th_join(first->text, name).text, th_join(second->text, name).text);
+    for (size_t side = 0; side < 2; side++) {
+        th_names names;
+        th_list_folder(folders[side].text, &names);
+        for (size_t i = 0; i < names.count; i++) {
+            const char *name = th_name_at(&names, i);
+            th_path other = th_join(folders[1 - side].text, name);
+            if (strcmp(name, TH_STATE_FILE) != 0 && !th_is_rank_file_name(name)) {
+                continue;
+            }
+            if (!th_exists(other.text)) {
+                th_error missing;
+                th_set_error(&missing, "all in %s, which only one has", name);
+                note_tensor(self, missing.message);
+            } else if (side == 0) {
+                compare_files(self, th_join(folders[0].text, name).text, other.text);
+            }
         }
+        th_names_free(&names);
     }
-    th_names_free(&names);
 }
 
+/* The runs save on different steps, but each must have saved its last. */
 static void compare_checkpoints(difference *self, const char *first, const char *second) {
     th_catalog catalogs[2] = {0};
     th_error ignored;
@@ -62,8 +73,8 @@ static void compare_checkpoints(difference *self, const char *first, const char 
         int64_t step = catalogs[0].items[i].step;
         th_path paths[2] = {th_catalog_path(&catalogs[0], step),
                             th_catalog_path(&catalogs[1], step)};
-        if (th_catalog_find(&catalogs[1], step)) {
-            compare_checkpoint(self, &paths[0], &paths[1]);
+        if (th_catalog_find(&catalogs[1], step) || i + 1 == catalogs[0].count) {
+            compare_checkpoint(self, paths);
         }
         self->tensor_step = self->tensor_count > 0 ? step : TH_UNSET;
     }
@@ -74,41 +85,62 @@ static void compare_checkpoints(difference *self, const char *first, const char 
     th_catalog_free(&catalogs[1]);
 }
 
-static void compare_columns(difference *self, const char *name, column *first, column *second) {
-    const cell *left = NULL;
-    const cell *right = NULL;
-    while ((left = next_cell(first)) && (right = next_cell(second))) {
-        first->next += left->step <= right->step;
-        second->next += right->step <= left->step;
-        char texts[2][TH_NUMBER_ROOM];
-        th_slice one = {texts[0], (size_t)(write_cell(texts[0], first, left) - texts[0])};
-        th_slice other = {texts[1], (size_t)(write_cell(texts[1], second, right) - texts[1])};
-        self->values_compared += left->step == right->step;
-        if (left->step != right->step ||
-            (one.length == other.length && memcmp(one.data, other.data, one.length) == 0)) {
+/* Takes the column's cell of that step, and writes its number or that there is none. */
+static void take_text(column *self, int64_t step, char text[TH_NUMBER_ROOM + 1]) {
+    const cell *next = next_cell(self);
+    if (next && next->step == step) {
+        *write_cell(text, self, next) = '\0';
+        self->next++;
+    } else {
+        th_format(text, TH_NUMBER_ROOM, "missing");
+    }
+}
+
+static int64_t next_step(const column *self) {
+    return next_cell(self) ? next_cell(self)->step : INT64_MAX;
+}
+
+static void compare_columns(difference *self, const char *name, column first, column second) {
+    while (next_cell(&first) || next_cell(&second)) {
+        int64_t step = next_step(next_step(&first) < next_step(&second) ? &first : &second);
+        char texts[2][TH_NUMBER_ROOM + 1];
+        take_text(&first, step, texts[0]);
+        take_text(&second, step, texts[1]);
+        self->values_compared++;
+        if (strcmp(texts[0], texts[1]) == 0) {
             continue;
         }
         json_object_set_new(self->metrics, name, json_true());
-        if (self->value_step < 0 || left->step < self->value_step) {
-            self->value_step = left->step;
+        if (self->value_step < 0 || step < self->value_step) {
+            self->value_step = step;
             self->value.length = 0;
-            th_buffer_print(&self->value, "%s is %.*s in one and %.*s in the other", name,
-                            (int)one.length, one.data, (int)other.length, other.data);
+            th_buffer_print(&self->value, "%s is %s in one and %s in the other", name, texts[0],
+                            texts[1]);
         }
         return;
     }
 }
 
-static void compare_values(difference *self, table *tables, const json_t *ignored) {
+/* An empty one, if the run has no such metric. */
+static column column_named(const table *self, const char *name) {
+    for (size_t i = 0; i < TH_ITEM_COUNT(column, self->columns); i++) {
+        if (strcmp(name, name_of(&self->reader, i)) == 0) {
+            return TH_ITEMS(column, self->columns)[i];
+        }
+    }
+    return (column){0};
+}
+
+static void compare_values(difference *self, const table *tables, const json_t *ignored) {
     const char *gpu_prefix = th_json_get_text(tables[0].reader.options, "gpu_prefix");
-    for (size_t i = 0; i < series_count(&tables[0].reader); i++) {
-        const char *name = name_of(&tables[0].reader, i);
-        bool counts = !th_matches("perf, span, host", name) && !th_matches(gpu_prefix, name) &&
-                      !json_object_get(ignored, name);
-        for (size_t j = 0; counts && j < series_count(&tables[1].reader); j++) {
-            if (strcmp(name, name_of(&tables[1].reader, j)) == 0) {
-                compare_columns(self, name, &TH_ITEMS(column, tables[0].columns)[i],
-                                &TH_ITEMS(column, tables[1].columns)[j]);
+    for (size_t side = 0; side < 2; side++) {
+        for (size_t i = 0; i < series_count(&tables[side].reader); i++) {
+            const char *name = name_of(&tables[side].reader, i);
+            column first = column_named(&tables[0], name);
+            bool counts = !th_matches("perf, span, host", name) && !th_matches(gpu_prefix, name) &&
+                          !json_object_get(ignored, name);
+            if (counts && (side == 0 || !next_cell(&first))) {
+                compare_columns(self, name, first, column_named(&tables[1], name));
             }
         }
     }
@@ -117,11 +149,11 @@ static void compare_values(difference *self, table *tables, const json_t *ignore
 difference compare_runs(const char *first, const char *second, const json_t *ignored) {
     difference found = {.tensor_step = TH_UNSET, .value_step = TH_UNSET, .metrics = json_object()};
     table tables[2] = {0};
-    th_error unread; /* then no value is compared, which the result shows */
+    th_error unread; /* a run with no log has no values */
     compare_checkpoints(&found, first, second);
-    if (read_table(&tables[0], first, &unread) && read_table(&tables[1], second, &unread)) {
-        compare_values(&found, tables, ignored);
-    }
+    read_table(&tables[0], first, &unread);
+    read_table(&tables[1], second, &unread);
+    compare_values(&found, tables, ignored);
     free_table(&tables[0]);
     free_table(&tables[1]);
     return found;

@@ -16,8 +16,9 @@ typedef struct difference {
     json_t *metrics;    /* the names of all that differ, as keys */
 } difference;
 
-/* Compares the checkpoints and the logged values of the steps that both have. Timings and gauges
- * are left out, and so are the metrics that are keys of `ignored`, which may be NULL. */
+/* Compares the logged values, the first run's last checkpoint, and the others that both runs have.
+ * A value, a tensor or a file that only one has is a difference. Timings and gauges are left out,
+ * and so are the metrics that are keys of `ignored`, which may be NULL. */
 difference compare_runs(const char *first, const char *second, const json_t *ignored);
 
 void free_difference(difference *self);

@@ -54,3 +54,35 @@ def test_a_program_that_fails_or_opens_no_run_does_not_pass(job):
     assert "never opened" in check(job, "true", code=1).err
     launch = check(job, BUILD / "tests/trainer", "do=fail", "at=2", code=1)
     assert "planted failure" in launch.out
+
+
+UNEVEN = """
+import random, sys, trainhooks
+from pathlib import Path
+with trainhooks.Run(keep_random=False) as run:
+    run.keep(generator=random.Random(0))
+    run.keep_per_rank(own=random.Random(1))
+    resumed = run.restore() > 0
+    for step in run:
+        run.log(loss=1)
+        if eval(sys.argv[1]):
+            run.log(extra=2.5)
+for path in Path(run.options["dir"]).glob(sys.argv[2]) if resumed else ():
+    path.unlink()
+"""
+
+
+@pytest.mark.parametrize(
+    ("condition", "removed", "finding"),
+    [
+        ("not resumed", "nothing", "step 12: extra is 2.5 in one and missing in the other"),
+        ("resumed", "nothing", "step 12: extra is missing in one and 2.5 in the other"),
+        ("step == 15 and not resumed", "nothing", "step 15: extra is 2.5 in one and missing"),
+        ("step != 15 or resumed", "nothing", "step 15: extra is missing in one"),
+        ("True", "checkpoints/*20/rank-*", "after step 20: all in rank-00000.safetensors"),
+        ("True", "checkpoints/*20/*", "after step 20: all in "),
+    ],
+)
+def test_what_only_one_run_has_is_a_difference(job, condition, removed, finding):
+    verdict = check(job, sys.executable, "-c", UNEVEN, condition, removed, code=1).out
+    assert "State is not kept" in verdict and finding in verdict
