@@ -19,13 +19,13 @@ static sigset_t awaited;
 static sigset_t original_mask;
 
 void take_charge(void) {
-    static const int numbers[] = {SIGTERM, SIGUSR1, SIGINT, SIGHUP, SIGCHLD};
     sigemptyset(&awaited);
-    for (size_t i = 0; i < TH_COUNT_OF(numbers); i++) {
+    sigaddset(&awaited, SIGCHLD);
+    for (const th_stop_signal *each = th_stop_signals(); each->number; each++) {
         struct sigaction current;
-        sigaction(numbers[i], NULL, &current);
-        if (numbers[i] != SIGHUP || current.sa_handler != SIG_IGN) { /* nohup holds */
-            sigaddset(&awaited, numbers[i]);
+        sigaction(each->number, NULL, &current);
+        if (!each->yields || current.sa_handler != SIG_IGN) { /* nohup holds */
+            sigaddset(&awaited, each->number);
         }
     }
     signal(SIGCHLD, SIG_DFL);
@@ -33,10 +33,15 @@ void take_charge(void) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-int next_signal(int64_t nanoseconds) {
+const th_stop_signal *next_signal(int64_t nanoseconds) {
     struct timespec limit = th_timespec(nanoseconds);
     int number = sigtimedwait(&awaited, NULL, &limit);
-    return number < 0 || number == SIGCHLD ? 0 : number;
+    for (const th_stop_signal *each = th_stop_signals(); each->number; each++) {
+        if (each->number == number) {
+            return each;
+        }
+    }
+    return NULL;
 }
 
 static void become_command(char *const *words, int output, int report) {

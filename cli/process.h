@@ -4,6 +4,8 @@
 
 #include <sys/types.h>
 
+#include <trainhooks/signals.h>
+
 #include "command.h"
 
 typedef struct process {
@@ -15,8 +17,8 @@ typedef struct process {
 /* From now on stop signals wait for next_signal, and orphans become our children. */
 void take_charge(void);
 
-/* Waits at most this long, or until a child ends. Returns a stop signal, or 0. */
-int next_signal(int64_t nanoseconds);
+/* Waits at most this long, or until a child ends. Returns a stop signal, or NULL. */
+const th_stop_signal *next_signal(int64_t nanoseconds);
 
 /* In a session of its own, so that a terminal's Ctrl-C doesn't reach a launcher, which would kill
  * its ranks. `output` is a file for both of its streams, or -1. */

@@ -58,12 +58,10 @@ static void begin_stop(supervisor *self, const char *cause, bool by_user) {
 /* Returns false once a stop has begun. */
 static bool wait_a_moment(void *user) {
     supervisor *self = user;
-    int number = next_signal(POLL_NS);
-    if (number != 0) {
-        static const char *const names[] = {
-            [SIGTERM] = "SIGTERM", [SIGUSR1] = "SIGUSR1", [SIGINT] = "SIGINT", [SIGHUP] = "SIGHUP"};
-        self->interrupts += number == SIGINT;
-        begin_stop(self, names[number], number == SIGINT);
+    const th_stop_signal *received = next_signal(POLL_NS);
+    if (received) {
+        self->interrupts += received->number == SIGINT;
+        begin_stop(self, received->name, received->number == SIGINT);
     }
     if (self->heeds_stop_file && th_exists(th_join(self->own_folder.text, "STOP").text)) {
         begin_stop(self, "trainhooks stop", true);
@@ -304,11 +302,12 @@ const command run_command = {
     .name = "run",
     .words = "-- COMMAND...",
     .summary = "Run a job: stop it cleanly, restart it after a crash, and requeue it under Slurm",
-    .details = "COMMAND is a program, or mpirun, srun or torchrun with one. It gets the folder as "
-               "TRAINHOOKS_DIR.\n"
-               "SIGTERM, SIGUSR1 and SIGINT become a stop request. The exit code is 0 if the run "
-               "finished, 75 if\n"
-               "it stopped with more to do, and 1 if it failed.",
+    .details =
+        "COMMAND is a program, or mpirun, srun or torchrun with one. It gets the folder as "
+        "TRAINHOOKS_DIR.\n"
+        "SIGTERM, SIGUSR1, SIGINT, SIGUSR2, SIGALRM, SIGXCPU and SIGHUP become a stop request.\n"
+        "The exit code is 0 if the run finished, 75 if it stopped with more to do, and 1 if it "
+        "failed.",
     .example = "trainhooks run --dir runs/mlp -- mpirun -n 4 ./train",
     .flags = {{"dir", 'd', "DIR", "the run folder; by default TRAINHOOKS_DIR"},
               {"grace", 0, "TIME", "how long a stop may take before the job is killed (5m)"},

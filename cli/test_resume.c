@@ -66,7 +66,7 @@ static bool launch(const trial *self, const char *name, const char *expected, in
     bool started = start_process(&job, self->command, output, &error);
     close(output);
     bool interrupted = false;
-    while (started && !has_ended(&job) && !(interrupted = next_signal(TH_SECOND) != 0)) {
+    while (started && !has_ended(&job) && !(interrupted = next_signal(TH_SECOND) != NULL)) {
     }
     end_descendants(&job, 3 * TH_SECOND);
     th_status status;

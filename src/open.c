@@ -63,7 +63,9 @@ static void add_gauges(th_run *run) {
 
 static void assemble(th_run *run) {
     th_add_signals(run); /* first, so that it is released last */
+    th_add_terminal_watch(run);
     th_add_request_files(run);
+    th_add_torchrun_restarts(run);
     th_add_limits(run);
     th_add_stop_at(run);
     th_add_max_time(run);

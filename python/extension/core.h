@@ -55,6 +55,7 @@ METHOD(core_add_sink);
 METHOD(core_add_gauge);
 METHOD(core_read_checkpoint);
 METHOD(core_shield_worker);
+METHOD(core_stop_signals);
 
 /* The methods that are one call of the C API each. */
 extern PyMethodDef plain_methods[];

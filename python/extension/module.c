@@ -99,6 +99,15 @@ static METHOD(close_run) {
     return Py_BuildValue("iN", code, text_object(error.message));
 }
 
+static METHOD(cut_off) {
+    const char *reason = NULL;
+    th_run *run = PyArg_ParseTuple(arguments, "s", &reason) ? share_run(self) : NULL;
+    if (run) {
+        th_cut_off(run, reason);
+    }
+    return run ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *next_step(PyObject *self) {
     core *own = (core *)self;
     th_run *run = use_run(self);
@@ -209,6 +218,7 @@ static PyMethodDef own_methods[] = {
      "device is read only if it is wanted, so other steps don't wait for the device."},
     {"_open", open_run, METH_VARARGS, NULL},
     {"_close", close_run, METH_NOARGS, NULL},
+    {"_cut_off", cut_off, METH_VARARGS, NULL},
     {"_options", core_options, METH_NOARGS, NULL},
     {"_count_batches", count_batches, METH_NOARGS, NULL},
     {"_add_hook", core_add_hook, METH_VARARGS, NULL},
@@ -221,6 +231,7 @@ static PyMethodDef functions[] = {{"batch", core_batch, METH_VARARGS, NULL},
                                   {"where", core_where, METH_NOARGS, NULL},
                                   {"read_checkpoint", core_read_checkpoint, METH_VARARGS, NULL},
                                   {"shield_worker", core_shield_worker, METH_VARARGS, NULL},
+                                  {"stop_signals", core_stop_signals, METH_NOARGS, NULL},
                                   {0}};
 
 /* Python's table of slots takes functions as plain pointers. */

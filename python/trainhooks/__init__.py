@@ -22,6 +22,9 @@ from ._hooks import Hook, Outcome, Record
 from ._ranks import Topology, where
 from ._run import Run
 from ._state import load_weights
+from ._workers import shield_future_workers
+
+shield_future_workers()
 
 __all__ = [
     "BatchSampler",

@@ -3,8 +3,6 @@
 import contextlib
 import importlib
 import itertools
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,8 +12,6 @@ from ._values import loaded
 
 if TYPE_CHECKING:
     from ._run import Run
-
-STOP_SIGNALS = {signal.SIGTERM, signal.SIGUSR1, signal.SIGINT}
 
 
 class Batch(list[int]):
@@ -63,9 +59,7 @@ class BatchSampler:
 
 
 def worker_init(worker: int = 0) -> None:
-    """A `worker_init_fn` that lets a worker outlive the signal that stops the job."""
-    if parent := multiprocessing.parent_process():
-        _core.shield_worker(parent.pid or 0)
+    """A `worker_init_fn` with nothing to do: any worker outlives the signal that stops the job."""
 
 
 class Seeded(NamedTuple):
@@ -83,30 +77,24 @@ class Seeded(NamedTuple):
 
 
 class WorkerStart(NamedTuple):
+    """Shows a worker the program's own dataset. Batches still come through `Seeded`."""
+
     own: Callable[[int], object] | None
 
     def __call__(self, worker: int) -> None:
-        worker_init(worker)
+        information = loaded("torch.utils.data").get_worker_info()
+        object.__setattr__(information, "dataset", information.dataset.dataset)  # it is frozen
         if self.own:
             self.own(worker)
 
 
 def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
-    """`iter`, which keeps a DataLoader from failing a stop or disturbing a resume."""
+    """`iter`, which keeps a DataLoader from disturbing a resume."""
     data = loaded("torch.utils.data")
-    loader: Any = batches
-    if not (data and isinstance(loader, data.DataLoader)):
-        return iter(batches)
-    if not isinstance(loader.worker_init_fn, WorkerStart):
-        loader.worker_init_fn = WorkerStart(loader.worker_init_fn)
+    is_loader = data and isinstance(batches, data.DataLoader)
     # Each start draws a seed, and an abandoned evaluation or a resume would be one draw more.
-    with _random.borrowed():
-        # Workers are born with these held back, until they are ready to ignore them.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        try:
-            return iter(batches)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    with _random.borrowed() if is_loader else contextlib.nullcontext():
+        return iter(batches)
 
 
 class Loader:
@@ -118,6 +106,7 @@ class Loader:
             )
         # Workers' first seeds then don't depend on the step at which they start.
         settings.setdefault("generator", torch.Generator().manual_seed(sampler.seed))
+        settings["worker_init_fn"] = WorkerStart(settings.get("worker_init_fn"))
         self.run = sampler.run
         self.loader = torch.utils.data.DataLoader(
             Seeded(dataset), batch_sampler=sampler, **settings

@@ -19,8 +19,7 @@ class Evaluation:
 
     def batches(self, batches: Iterable[Item]) -> Iterator[Item]:
         """Gives the batches until a stop is pending. The evaluation is then abandoned: nothing is
-        logged or ranked, and it is due again after the restart. A DataLoader's workers outlive the
-        signal."""
+        logged or ranked, and it is due again after the restart."""
         for batch in start_loader(batches):
             if self._core._stop_pending():
                 return

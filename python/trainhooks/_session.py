@@ -12,6 +12,7 @@ from ._core import Core, Error
 from ._hooks import Outcome
 from ._ranks import comm_for
 from ._values import loaded, option_text, utf8
+from ._workers import workers
 
 
 def in_notebook() -> bool:
@@ -33,10 +34,11 @@ class Session(Core):
         self._input_ended = False
         self._process = os.getpid()
         self._comm = comm_for(comm)
+        workers.run_opens()
         try:
             self._open(texts, self._comm, self._listed)
         except BaseException:
-            self._release_comm()
+            self._release()
             raise
         self.options = types.MappingProxyType(
             {name: json.loads(text) for name, text in self._options().items()}
@@ -44,9 +46,16 @@ class Session(Core):
         self._last_progress = self._progress()
         atexit.register(self._close_at_exit)
 
-    def _release_comm(self) -> None:
-        if self._comm and os.getpid() == self._process:
-            self._comm.release()
+    def _release(self) -> None:
+        if os.getpid() == self._process:
+            workers.run_closes()
+            if self._comm:
+                self._comm.release()
+
+    def _blame_killed_worker(self) -> None:
+        """Whatever exception a worker's death led to, the failure is not the program's."""
+        if worker := workers.find_killed():
+            self._cut_off(f"the loader's worker {worker.pid} was killed")
 
     def _caught(self, error: BaseException) -> str:
         """Keeps the exception of a callback, to be raised later, and returns its message."""
@@ -109,10 +118,12 @@ class Session(Core):
         finally:
             self._last_progress = self._progress()
             ending = self._ending()
+            if is_foreign or (ending and ending[0] == Outcome.FAILED):
+                self._blame_killed_worker()
             code, reason = self._close()
             self.outcome = Outcome(code)
             atexit.unregister(self._close_at_exit)
-            self._release_comm()
+            self._release()
         # A stop that was on its way out gives way to a failure in closing.
         if not is_foreign and (error is None or (ending and ending[0] != code)):
             leaving = self._exception_for(code, reason or (ending[1] if ending else ""))

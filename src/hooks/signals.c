@@ -1,5 +1,5 @@
-/* SIGTERM, SIGUSR1 and SIGINT ask every open run to stop. A second Ctrl-C does what one did before
- * th_open, which is to end the process unless the program has a handler, as Python has. */
+/* Schedulers' warnings and Ctrl-C ask every open run to stop. A second Ctrl-C does what one did
+ * before th_open, which is to end the process unless the program has a handler, as Python has. */
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -7,23 +7,37 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include <trainhooks/signals.h>
+
 #include "standard.h"
 
 enum {
-    SIGNAL_COUNT = 3,
-    MAX_RUNS = 256
+    MAX_RUNS = 256,
+    PIPE_WAIT_MS = 30
 };
 
-static const int numbers[SIGNAL_COUNT] = {SIGTERM, SIGUSR1, SIGINT};
-static const char *const reasons[SIGNAL_COUNT] = {"SIGTERM", "SIGUSR1", "SIGINT"};
+static const th_stop_signal stop_signals[] = {
+    {"SIGTERM", SIGTERM, false}, /* Slurm and Kubernetes */
+    {"SIGUSR1", SIGUSR1, false}, /* Slurm's --signal */
+    {"SIGINT", SIGINT, false},   /* Ctrl-C */
+    {"SIGUSR2", SIGUSR2, true},  /* LSF */
+    {"SIGALRM", SIGALRM, true},  /* Flux */
+    {"SIGXCPU", SIGXCPU, true},  /* a limit on CPU time */
+    {"SIGHUP", SIGHUP, true},    /* a closed terminal */
+    {0}};
+
+const th_stop_signal *th_stop_signals(void) {
+    return stop_signals;
+}
 
 /* Signals belong to the process, so this state does too. The mutex is for all but the handler. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct sigaction earlier[SIGNAL_COUNT];
+static struct sigaction earlier[NSIG];
 static sigset_t mask_before_fork;
 static int run_count;
 static _Atomic(th_run *) runs[MAX_RUNS];
 static atomic_int handlers_running;
+static atomic_bool was_signalled;
 static _Atomic int64_t first_interrupt_ns;
 static atomic_int first_interrupt_sender;
 
@@ -44,30 +58,34 @@ static void handle(int number, siginfo_t *information, void *context) {
     (void)context;
     int saved_errno = errno;
     if (number == SIGINT && is_second_interrupt(information->si_pid)) {
-        const struct sigaction *before = &earlier[SIGNAL_COUNT - 1];
+        const struct sigaction *before = &earlier[SIGINT];
         sigaction(SIGINT,
                   before->sa_handler == SIG_IGN ? &(struct sigaction){.sa_handler = SIG_DFL}
                                                 : before,
                   NULL);
         raise(SIGINT);
     }
-    const char *reason = reasons[number == SIGTERM ? 0 : 1 + (number == SIGINT)];
+    const th_stop_signal *received = stop_signals;
+    while (received->number != number) {
+        received++;
+    }
     handlers_running++;
     for (size_t i = 0; i < MAX_RUNS; i++) {
         th_run *run = runs[i];
         if (run) {
-            th_stop(run, reason);
+            th_stop(run, received->name);
         }
     }
     handlers_running--;
+    th_drop_dead_outputs(atomic_exchange(&was_signalled, true) ? 0 : PIPE_WAIT_MS);
     errno = saved_errno;
 }
 
 static sigset_t our_signals(void) {
     sigset_t set;
     sigemptyset(&set);
-    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
-        sigaddset(&set, numbers[i]);
+    for (const th_stop_signal *each = stop_signals; each->number; each++) {
+        sigaddset(&set, each->number);
     }
     return set;
 }
@@ -76,17 +94,21 @@ static void install_handlers(void) {
     struct sigaction action = {
         .sa_sigaction = handle, .sa_mask = our_signals(), .sa_flags = SA_SIGINFO | SA_RESTART};
     first_interrupt_ns = 0;
-    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
-        sigaction(numbers[i], &action, &earlier[i]);
+    was_signalled = false;
+    for (const th_stop_signal *each = stop_signals; each->number; each++) {
+        sigaction(each->number, NULL, &earlier[each->number]);
+        if (!each->yields || earlier[each->number].sa_handler == SIG_DFL) {
+            sigaction(each->number, &action, NULL);
+        }
     }
 }
 
 /* A handler that the program set after ours is its latest wish, and stays. */
 static void restore_handlers(void) {
-    for (size_t i = 0; i < SIGNAL_COUNT; i++) {
+    for (const th_stop_signal *each = stop_signals; each->number; each++) {
         struct sigaction current;
-        if (sigaction(numbers[i], NULL, &current) == 0 && current.sa_sigaction == handle) {
-            sigaction(numbers[i], &earlier[i], NULL);
+        if (sigaction(each->number, NULL, &current) == 0 && current.sa_sigaction == handle) {
+            sigaction(each->number, &earlier[each->number], NULL);
         }
     }
 }
@@ -141,6 +163,9 @@ static void release(void *run) {
 
 void th_add_signals(th_run *run) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (th_get_options(run)->leave_signals) {
+        return;
+    }
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&mutex);
     if (!replace_run(NULL, run)) {

@@ -103,6 +103,37 @@ def test_sigusr1_and_a_killed_rank_over_torchrun(job, twin):
     assert job.state() == twin.state()
 
 
+@pytest.mark.release_build
+@pytest.mark.parametrize(("launcher", "rank"), [([sys.executable], 0), (TORCHRUN, 1)])
+def test_a_killed_loader_worker_is_a_crash(job, launcher, rank):
+    program = [ROOT / "tests/programs/torch_trainer.py", "lose_worker_at=8", f"on={rank}"]
+    launch = supervise(job, *launcher, *program, "workers=1", max_steps=20).wait(0)
+    assert launch.err.count("restarting in") == 1 and "resumed at step" in launch.err
+
+
+WORKER_LOST_IN_A_HOOK = """
+import multiprocessing, sys, time, torch, trainhooks
+class Victim(trainhooks.Hook):
+    def after_step(self, run):
+        if run.rank == 1:
+            multiprocessing.active_children()[0].kill()
+            time.sleep(20)
+torch.distributed.init_process_group("gloo", sys.argv[1], rank=int(sys.argv[2]), world_size=2)
+batches = iter(torch.utils.data.DataLoader(range(99), num_workers=1))
+with trainhooks.Run() as run:
+    run.add_hook(Victim())
+    list(run)
+"""
+
+
+@pytest.mark.release_build
+def test_also_where_the_ranks_agree_on_the_failure(job):
+    command = [sys.executable, "-c", WORKER_LOST_IN_A_HOOK, f"file://{job.folder}.ranks"]
+    for launch in [job.spawn([*command, rank]) for rank in (0, 1)]:
+        launch.wait(1)
+    assert job.status()["reason"].startswith("rank 1") and job.status()["cut_off"]
+
+
 @pytest.mark.parametrize("action", ["nan", "fail"])
 def test_a_reported_failure_is_not_restarted(job, action):
     launch = supervise(job, TRAINER, f"do={action}", "at=5").wait(1)
