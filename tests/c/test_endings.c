@@ -54,13 +54,24 @@ CASE(a_stop_on_the_last_step_is_a_finish) {
     assert_int_equal(steps_until(OPEN(.max_steps = 3), 0, 3), 3);
 }
 
+static void assert_stopped_at_step_2(void) {
+    char status[4096] = "";
+    FILE *file = fopen("run/status.json", "r");
+    assert_true(file && fread(status, 1, sizeof status - 1, file) > 0 && fclose(file) == 0);
+    assert_has(status, "\"state\": \"stopped\",");
+    assert_has(status, "\"step\": 2,");
+    assert_string_equal(checkpoints(), "2");
+}
+
 CASE(looking_at_a_stopped_run_does_not_finish_it) {
     assert_int_equal(steps_until(OPEN(.max_steps = 5), 75, 2), 2);
     close_with(OPEN(.max_steps = 5), 0);
+    assert_stopped_at_step_2();
     th_run *run = OPEN(.max_steps = 5);
     assert_true(th_restore(run));
     assert_int_equal(th_step(run), 2);
     close_with(run, 0);
+    assert_stopped_at_step_2();
     assert_int_equal(steps_until(OPEN(.max_steps = 5), 0, 0), 3);
 }
 

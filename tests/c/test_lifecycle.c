@@ -141,8 +141,10 @@ CASE(a_reporting_hook_can_end_the_run) {
     assert_string_equal(checkpoints(), "7");
 }
 
+static int intact_releases;
+
 static void check_last_byte(void *user) {
-    assert_int_equal(*(char *)user, 1);
+    intact_releases += *(char *)user == 1;
 }
 
 CASE(a_hooks_memory_is_zeroed_and_outlasts_its_release) {
@@ -158,7 +160,9 @@ CASE(a_hooks_memory_is_zeroed_and_outlasts_its_release) {
     while (th_next(run)) {
         pass_ms(5);
     }
+    assert_int_equal(intact_releases, 0);
     close_with(run, 0);
+    assert_int_equal(intact_releases, 4);
 }
 
 CASE(memory_that_is_not_there_fails_the_run) {

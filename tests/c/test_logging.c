@@ -109,7 +109,7 @@ CASE(perplexity_and_bits_per_token) {
     close_with(run, 0);
     assert_within(recorded(TH_RECORD_STEP, 1, "bits_per_token"), 2.885, 1e-3);
     assert_within(recorded(TH_RECORD_STEP, 1, "perplexity"), 7.389, 1e-3);
-    assert_near(recorded(TH_RECORD_STEP, 2, "perplexity"), INFINITY);
+    assert_true(recorded(TH_RECORD_STEP, 2, "perplexity") == INFINITY);
 }
 
 CASE(a_supplied_step_drives_the_run_and_is_watched) {

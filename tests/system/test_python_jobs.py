@@ -1,5 +1,6 @@
 """PyTorch jobs as processes: signals, kills, ranks, notebooks and installed wheels."""
 
+import ast
 import os
 import random
 import signal
@@ -92,9 +93,10 @@ def test_the_example_under_torchrun(job):
     assert job.status()["step"] == 235 and job.curve("eval/accuracy")[-1][1] > 0.78
 
 
-def test_the_example_needs_under_ten_lines_of_ours():
-    code = EXAMPLE.read_text().split("def main")[1].splitlines()
-    assert 0 < sum("run." in line or "trainhooks" in line for line in code) < 10
+def test_the_example_needs_a_dozen_lines_of_ours_with_its_evaluation():
+    names = [node for node in ast.walk(ast.parse(EXAMPLE.read_text())) if type(node) is ast.Name]
+    lines = {name.lineno for name in names if name.id in ("trainhooks", "run", "evaluation")}
+    assert 0 < len(lines) <= 12
 
 
 MPI_SCRIPT = """

@@ -90,17 +90,23 @@ def test_levels_of_detail(job, detail, has_spans):
 
 def test_a_kill_leaves_traces_that_open_and_redone_steps_are_traced_anew(job):
     chance = random.Random(1)
+
+    def traced():
+        return sorted(int(path.stem[5:]) for path in job.folder.glob("trace/*.json"))
+
+    job.run("spans=1", trace_every=1, stop_at=3, code=75)
     for _ in range(5):
-        launch = job.start("spans=1", "step_us=300", trace_every=1, checkpoint_every=10)
-        launch.pid_of(0)
-        time.sleep(chance.uniform(0.03, 0.1))
+        past = max([5, *traced()])
+        launch = job.start("spans=1", "step_us=300", trace_every=1, checkpoint_every="end")
+        wait_for(lambda: max(traced()) > past)  # noqa: B023
+        time.sleep(chance.uniform(0, 0.02))
         launch.kill()
-        for path in job.folder.glob("trace/*.json"):
-            read_trace(path)
-    wait_for(job.checkpoints)
-    last = job.checkpoints()[-1]
-    job.run(max_steps=last + 1)
-    assert all(int(path.stem[5:]) <= last for path in job.folder.glob("trace/*.json"))
+        for step in traced():
+            assert named(trace_of(job, step), "compute")
+    job.run(trace_every=1, max_steps=5)
+    assert traced() == [1, 2, 3, 4, 5]
+    has_spans = [bool(named(trace_of(job, step), "compute")) for step in traced()]
+    assert has_spans == [True, True, True, False, False]
 
 
 def test_the_number_of_traces_has_a_limit(job):
