@@ -11,6 +11,7 @@ from typing import Any, Self
 from ._core import Core, Error
 from ._hooks import Outcome
 from ._ranks import comm_for
+from ._terminal import forgive_writes
 from ._values import loaded, option_text, utf8
 from ._workers import workers
 
@@ -34,6 +35,7 @@ class Session(Core):
         self._input_ended = False
         self._process = os.getpid()
         self._comm = comm_for(comm)
+        self._undo = contextlib.ExitStack()
         workers.run_opens()
         try:
             self._open(texts, self._comm, self._listed)
@@ -44,9 +46,12 @@ class Session(Core):
             {name: json.loads(text) for name, text in self._options().items()}
         )
         self._last_progress = self._progress()
+        if not self.options["leave_signals"]:
+            forgive_writes(self._undo)
         atexit.register(self._close_at_exit)
 
     def _release(self) -> None:
+        self._undo.close()
         if os.getpid() == self._process:
             workers.run_closes()
             if self._comm:

@@ -70,11 +70,13 @@ PRINTING = """
 import os, sys, time, trainhooks
 with trainhooks.Run() as run:
     for step in run:
-        print(step, flush=True)
+        os.write(1, b"1")
         while not os.path.exists(sys.argv[1]):
+            if "at once" in sys.argv:
+                print("this fills the terminal, so it is under way as that closes" * 10**4)
             time.sleep(0.01)
         print("to nobody", flush=True)
-        print("to nobody", file=sys.stderr)
+        os.write(2, b"to nobody")
 """
 
 
@@ -84,10 +86,12 @@ with trainhooks.Run() as run:
 def test_a_step_that_prints_after_a_hang_up_completes(job, tmp_path, make_ends, supervised):
     ours, theirs = make_ends()
     command = [CLI, "run", "--"] * supervised + [sys.executable, "-c", PRINTING, tmp_path / "go"]
-    variables = environment(dir=job.folder, quiet=True)
+    command += ["at once"] * os.isatty(theirs)
+    variables = environment({"PYTHONUNBUFFERED": "1" * supervised}, dir=job.folder, quiet=True)
     with subprocess.Popen(command, env=variables, stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
         assert os.read(ours, 1) == b"1"
+        time.sleep(0.1)
         os.close(ours)
         process.send_signal(signal.SIGHUP)
         time.sleep(0.5)
