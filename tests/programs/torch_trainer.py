@@ -1,6 +1,7 @@
 """A PyTorch job with all that makes a resume hard. Arguments are NAME=VALUE, as for trainer.c."""
 
 import contextlib
+import datetime
 import multiprocessing
 import os
 import random
@@ -36,7 +37,10 @@ def main():
     torch.set_num_threads(1)
     if "RANK" in os.environ:
         place = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
-        torch.distributed.init_process_group("gloo", os.environ.get("RENDEZVOUS"), **place)
+        timeout = datetime.timedelta(seconds=int(settings.get("timeout", 1800)))
+        torch.distributed.init_process_group(
+            "gloo", os.environ.get("RENDEZVOUS"), timeout=timeout, **place
+        )
     options = {
         "dataset_size": 100,
         "batch_size": 8,

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from forked_ranks import Ranks
+from forked_ranks import PATIENCE_SECONDS, Ranks
 from jobs import Job, fault, trainhooks, wait_for
 
 SETTINGS = ("size=20000", "per_rank=1")
@@ -110,7 +110,7 @@ class Witness:
             self.committed = max([self.committed, *steps])
             if condition():
                 return time.monotonic() - began
-            assert time.monotonic() - began < 60, f"hung:\n{launch.err}"
+            assert time.monotonic() - began < PATIENCE_SECONDS, f"hung:\n{launch.err}"
             time.sleep(0.001)
 
 
@@ -147,6 +147,8 @@ def python_kills(trial):
     chance, job, twin = trial.chance, Job(trial.folder), Job(trial.scratch / "twin")
     # With three ranks, DDP adds in the same order after a restart only if its buckets are fixed.
     settings = (f"workers={chance.choice([0, 0, 1])}", "fixed_buckets=1")
+    # Once in some hundred kills, gloo misses a death in mid-collective and waits for its time-out.
+    settings += ("timeout=15",)
     options = {"drop_last": trial.ranks > 2, "checkpoint_every": chance.choice([1, 2, 3, 5])}
     options |= {"keep_last": 1, "keep_best": chance.randrange(2)} if chance.random() < 0.75 else {}
     witness, durations = Witness(job.folder), [0.1, 0.1, 0.15]

@@ -1,6 +1,7 @@
 """tests/programs/torch_trainer.py on gloo ranks that start at once, because they are forked from
 one process that has imported torch."""
 
+import faulthandler
 import multiprocessing
 import os
 import runpy
@@ -9,6 +10,7 @@ import sys
 from jobs import ROOT, environment
 
 TRAINER = str(ROOT / "tests/programs/torch_trainer.py")
+PATIENCE_SECONDS = 60
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["torch", "torch._dynamo", "trainhooks"])
 
@@ -17,6 +19,7 @@ def be_rank(settings, variables, output):
     with output.open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
+    faulthandler.dump_traceback_later(PATIENCE_SECONDS / 2, file=2)  # to show where it hangs
     os.environ.clear()
     os.environ.update(variables)
     multiprocessing.set_start_method("fork", force=True)  # for the loader
