@@ -66,7 +66,8 @@ def timeout_of(group: Any) -> timedelta:
     """How long the program's own collectives wait for a rank."""
     backends = [group._get_backend(device) for device in group._device_types]
     timeouts = [each.options._timeout for each in backends if hasattr(each, "options")]
-    return min(timeouts, default=loaded("torch.distributed").default_pg_timeout)
+    shortest: timedelta = min(timeouts, default=loaded("torch.distributed").default_pg_timeout)
+    return shortest
 
 
 class TorchComm(Comm):

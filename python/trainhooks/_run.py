@@ -76,8 +76,8 @@ class Run(Session):
             self.keep_per_rank(**{"trainhooks.random": self._random})
 
     def _allowance(self) -> float:
-        """After the loop one rank may work on for long, and without us nobody would wait for it."""
-        if self._ending():
+        """After a finish one rank may work on for long, and without us nobody would wait for it."""
+        if (ending := self._ending()) and ending[0] == 0:
             return 365 * 86400.0
         return 4 * self._progress()[5] / 1e9  # a save may go slower than expected
 

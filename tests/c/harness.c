@@ -179,7 +179,8 @@ void keep_number(th_run *run, const char *name, double *number) {
 }
 
 void check_near(double value, double expected, double tolerance, const char *file, int line) {
-    if (value != expected && !(fabs(value - expected) <= tolerance * fabs(expected))) {
+    if (value != expected &&
+        !(isfinite(expected) && fabs(value - expected) <= tolerance * fabs(expected))) {
         FAIL("%s:%d: %.17g is not %.17g", file, line, value, expected);
     }
 }
