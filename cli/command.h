@@ -3,6 +3,7 @@
 #define TH_CLI_COMMAND_H
 
 #include <trainhooks.h>
+#include <trainhooks/hook_support.h>
 
 #include "system/files.h"
 #include "system/text.h"

@@ -1,7 +1,7 @@
 #include "compare.h"
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/state_file.h"
+#include "checkpoint/reader.h"
 #include "formats/number.h"
 #include "table.h"
 
@@ -16,11 +16,11 @@ static void note_tensor(difference *self, const char *name) {
 }
 
 /* The heads have each tensor's checksum, so no data is read. */
-static void compare_files(difference *self, const char *first, const char *second) {
+static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
     th_state_file files[2];
     th_error ignored;
-    th_state_file_open(&files[0], first, NULL, &ignored);
-    th_state_file_open(&files[1], second, NULL, &ignored);
+    th_reader_open_file(&readers[0], rank, &files[0], &ignored);
+    th_reader_open_file(&readers[1], rank, &files[1], &ignored);
     for (size_t side = 0; side < 2; side++) {
         for (size_t i = 0; i < files[side].tensors.count; i++) {
             const th_stored *own = &files[side].tensors.items[i];
@@ -40,27 +40,36 @@ static void compare_files(difference *self, const char *first, const char *secon
     th_state_file_close(&files[1]);
 }
 
+static void note_lone_file(difference *self, const char *name) {
+    th_error missing;
+    th_set_error(&missing, "all in %s, which only one has", name);
+    note_tensor(self, missing.message);
+}
+
 static void compare_checkpoint(difference *self, const th_path folders[2]) {
-    self->tensors_compared = 0;
+    th_checkpoint_reader readers[2];
+    th_error ignored;
+    bool has_both = true;
     for (size_t side = 0; side < 2; side++) {
-        th_names names;
-        th_list_folder(folders[side].text, &names);
-        for (size_t i = 0; i < names.count; i++) {
-            const char *name = th_name_at(&names, i);
-            th_path other = th_join(folders[1 - side].text, name);
-            if (strcmp(name, TH_STATE_FILE) != 0 && !th_is_rank_file_name(name)) {
-                continue;
-            }
-            if (!th_exists(other.text)) {
-                th_error missing;
-                th_set_error(&missing, "all in %s, which only one has", name);
-                note_tensor(self, missing.message);
-            } else if (side == 0) {
-                compare_files(self, th_join(folders[0].text, name).text, other.text);
-            }
-        }
-        th_names_free(&names);
+        has_both &=
+            th_reader_open(&readers[side], folders[side].text, TH_UNSET, &ignored) == TH_SOUND;
     }
+    self->tensors_compared = 0;
+    if (has_both) {
+        compare_files(self, readers, TH_SHARED_FILE);
+    } else {
+        note_lone_file(self, TH_STATE_FILE);
+    }
+    int64_t counts[2] = {th_rank_file_count(&readers[0]), th_rank_file_count(&readers[1])};
+    for (int64_t rank = 0; rank < counts[0] || rank < counts[1]; rank++) {
+        if (rank < counts[0] && rank < counts[1]) {
+            compare_files(self, readers, rank);
+        } else {
+            note_lone_file(self, th_rank_file_name(rank).text);
+        }
+    }
+    th_reader_close(&readers[0]);
+    th_reader_close(&readers[1]);
 }
 
 /* The runs save on different steps, but each must have saved its last. */

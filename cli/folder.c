@@ -5,10 +5,10 @@
 #include <math.h>
 #include <signal.h>
 
+#include "folder/lock.h"
 #include "formats/display.h"
-#include "sinks/outputs.h"
+#include "logs/outputs.h"
 #include "system/clock.h"
-#include "system/lock.h"
 
 /* A live job refreshes its status every ten seconds. */
 #define LONGEST_SILENCE_SECONDS 60

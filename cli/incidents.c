@@ -1,19 +1,17 @@
 #include "incidents.h"
 
-#include <stdlib.h>
-
-#include "sinks/log_reader.h"
-#include "sinks/outputs.h"
+#include "folder/incidents.h"
+#include "logs/log_reader.h"
 
 static void count_in(const char *path, departures *found) {
     th_log_reader log;
     th_slice line;
     bool opened = th_log_reader_open(&log, path, 0);
     while (opened && th_read_line(&log, &line) == TH_READ_ITEM) {
-        const char *note = memmem(line.data, line.length, TH_DEPARTURE, strlen(TH_DEPARTURE));
-        if (note) {
+        long ranks = 0;
+        if (th_read_incident(line, &ranks) == TH_RANK_LEFT) {
             found->count++;
-            found->ranks = strtol(note + strlen(TH_DEPARTURE), NULL, 10);
+            found->ranks = ranks;
         }
     }
     th_log_reader_close(&log);

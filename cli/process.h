@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include <trainhooks/signals.h>
+#include <trainhooks/hook_support.h>
 
 #include "command.h"
 

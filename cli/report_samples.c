@@ -1,7 +1,7 @@
 /* The report's section of samples: the last that each run made. */
+#include "logs/log_reader.h"
+#include "logs/outputs.h"
 #include "report.h"
-#include "sinks/log_reader.h"
-#include "sinks/outputs.h"
 
 enum {
     MOST_BYTES = 16384

@@ -51,7 +51,7 @@ static void add_overview_cells(th_buffer *page, const shown_run *run) {
         th_buffer_print(page, "<br><small>at step %lld</small>", (long long)run->best_step);
     }
     th_buffer_add_text(page, "<td>");
-    th_add_clock_text(page, th_account_total(&status->account), false);
+    th_add_clock_text(page, th_total_time(&status->breakdown), false);
     th_buffer_print(page, "<td>%zu", TH_ITEM_COUNT(int64_t, run->data.reader.restarts));
     add_cell(page, add_rate, status);
     add_summary_cell(page, run, "perf/step_ms_p50", " ms");
@@ -76,7 +76,7 @@ void add_overview(th_buffer *page, shown_runs runs) {
 }
 
 static void add_account(th_buffer *page, const th_account *account) {
-    double total = th_account_total(account);
+    double total = th_total_time(account);
     th_buffer_add_text(page, "<div class='bar'>");
     for (int part = 0; part < TH_TIME_PARTS; part++) {
         th_buffer_print(page, "<i class='part%d' style='width:%.2f%%'></i>", part,
@@ -99,10 +99,10 @@ static void add_account(th_buffer *page, const th_account *account) {
 
 void add_accounts(th_buffer *page, shown_runs runs) {
     for (size_t run = 0; run < runs.count; run++) {
-        if (runs.items[run].has_status && th_account_total(&runs.items[run].status.account) > 0) {
+        if (runs.items[run].has_status && th_total_time(&runs.items[run].status.breakdown) > 0) {
             th_buffer_add_text(page, "<div class='card'>");
             add_run_name(page, runs, run);
-            add_account(page, &runs.items[run].status.account);
+            add_account(page, &runs.items[run].status.breakdown);
             th_buffer_add_text(page, "</div>\n");
         }
     }

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "folder.h"
+#include "folder/lock.h"
 #include "system/clock.h"
-#include "system/lock.h"
 
 static bool is_running(const char *folder, th_status *status, th_error *error) {
     return read_run_status(folder, status, error) &&

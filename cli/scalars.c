@@ -6,8 +6,8 @@
 
 #include "folder.h"
 #include "formats/dllogger.h"
-#include "sinks/log_reader.h"
-#include "sinks/outputs.h"
+#include "logs/log_reader.h"
+#include "logs/outputs.h"
 
 enum {
     STEP_SOURCE,

@@ -6,10 +6,11 @@
 
 #include "checkpoint/catalog.h"
 #include "folder.h"
+#include "folder/incidents.h"
+#include "folder/lease.h"
+#include "folder/status_file.h"
 #include "incidents.h"
 #include "process.h"
-#include "sinks/claim.h"
-#include "sinks/outputs.h"
 #include "slurm.h"
 #include "system/clock.h"
 
@@ -107,6 +108,10 @@ static const char *attend(supervisor *self, process *job, const th_status *befor
     return NULL;
 }
 
+static bool has_cause(const th_status *status, th_cause cause) {
+    return strcmp(status->cause, th_cause_name(cause)) == 0;
+}
+
 static int judge(supervisor *self, const process *job, const th_status *status, bool opened) {
     char how[64];
     describe_exit(job, how, sizeof how);
@@ -116,8 +121,14 @@ static int judge(supervisor *self, const process *job, const th_status *status, 
                    : complain(self->stopping ? TH_STOPPED : TH_FAILED,
                               "the run finished, but the command then ended with %s", how);
     }
+    if (opened && !self->stopping && has_cause(status, TH_BY_NO_STEP)) {
+        self->by_user = true; /* the same command would take no step again */
+        return job->status == 0
+                   ? TH_FINISHED
+                   : complain(TH_FAILED, "the command took no step, and ended with %s", how);
+    }
     if (opened && is_in_state(status, "stopped")) {
-        self->by_user |= !self->stopping && strstr(status->reason.message, "the file STOP");
+        self->by_user |= !self->stopping && has_cause(status, TH_BY_STOP_FILE);
         return TH_STOPPED;
     }
     if (opened && is_in_state(status, "failed") && !status->cut_off) {
@@ -224,7 +235,7 @@ static void clear_stop_file(supervisor *self) {
     }
 }
 
-static bool claim_folder(supervisor *self, th_error *error) {
+static bool lock_folder(supervisor *self, th_error *error) {
     const char *folder = self->folder.text;
     int own_lock = -1; /* held until we exit */
     int job_lock = -1;
@@ -236,14 +247,14 @@ static bool claim_folder(supervisor *self, th_error *error) {
         clear_stop_file(self);
     }
     th_lock_result result =
-        th_claim_folder(self->own_folder.text, folder, patience, &own_lock, error);
+        th_lock_when_free(self->own_folder.text, folder, patience, &own_lock, error);
     if (result == TH_LOCK_BUSY || result == TH_LOCK_ERROR) {
         return false;
     }
     clear_stop_file(self);
     self->holder = th_read_holder(self->own_folder.text);
     if (th_is_locked(folder) &&
-        th_claim_folder(folder, folder, patience, &job_lock, error) == TH_LOCK_BUSY) {
+        th_lock_when_free(folder, folder, patience, &job_lock, error) == TH_LOCK_BUSY) {
         return false;
     }
     if (job_lock >= 0) {
@@ -254,7 +265,7 @@ static bool claim_folder(supervisor *self, th_error *error) {
 
 static int supervise(supervisor *self) {
     th_error error;
-    if (!claim_folder(self, &error)) {
+    if (!lock_folder(self, &error)) {
         return self->stopping ? TH_STOPPED : complain(TH_FAILED, "%s", error.message);
     }
     setenv("TRAINHOOKS_DIR", self->folder.text, 1);

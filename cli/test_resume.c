@@ -7,8 +7,8 @@
 
 #include "compare.h"
 #include "folder.h"
+#include "logs/outputs.h"
 #include "process.h"
-#include "sinks/outputs.h"
 #include "system/clock.h"
 
 enum {

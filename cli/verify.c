@@ -2,11 +2,11 @@
 #include <stdlib.h>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/state_file.h"
+#include "checkpoint/reader.h"
 #include "folder.h"
 #include "formats/dllogger.h"
-#include "sinks/log_file.h"
-#include "sinks/log_reader.h"
+#include "logs/log_reader.h"
+#include "logs/marks.h"
 
 typedef struct tally {
     const char *folder;
@@ -21,37 +21,29 @@ static void note(tally *self, bool sound, const char *name, const char *remark) 
     show("%-8s %s%s%s", sound ? "ok" : "DAMAGED", name, remark[0] ? ": " : "", remark);
 }
 
-static bool verify_file(const char *checkpoint, const char *name, const th_file_seal *seal,
-                        th_error *error) {
+static bool verify_file(const th_checkpoint_reader *reader, int64_t rank, th_error *error) {
     th_state_file file;
-    bool sound =
-        th_state_file_open(&file, th_join(checkpoint, name).text, seal, error) == TH_SOUND &&
-        th_state_file_read(&file, true, error) == TH_SOUND;
+    bool sound = th_reader_open_file(reader, rank, &file, error) == TH_SOUND &&
+                 th_state_file_read(&file, true, error) == TH_SOUND;
     th_state_file_close(&file);
     return sound;
 }
 
 /* `step` is the one that its folder is named for, or TH_UNSET. */
 static void verify_checkpoint(tally *self, const char *path, const char *name, int64_t step) {
-    th_buffer text = {0};
-    th_manifest manifest;
+    th_checkpoint_reader reader;
     th_error error = {""};
-    bool sound =
-        th_read_manifest(path, &text, &manifest, &error) == TH_SOUND &&
-        (step < 0 || manifest.step == step ||
-         th_set_error(&error, "its manifest is that of step %lld", (long long)manifest.step)) &&
-        verify_file(path, TH_STATE_FILE, &manifest.state, &error);
-    for (int64_t rank = 0; sound && manifest.rank_files && rank < manifest.ranks; rank++) {
-        sound = verify_file(path, th_rank_file_name(rank).text, &manifest.rank_files[rank], &error);
+    bool sound = th_reader_open(&reader, path, step, &error) == TH_SOUND;
+    for (int64_t rank = TH_SHARED_FILE; sound && rank < th_rank_file_count(&reader); rank++) {
+        sound = verify_file(&reader, rank, &error);
     }
     if (sound || th_exists(th_join(path, TH_MANIFEST_FILE).text)) {
         note(self, sound, name, sound ? "" : error.message);
     } else {
         show("%-8s %s: it has no manifest, so a save or a deletion is unfinished", "skipped", name);
     }
-    self->marks = sound ? manifest.logs : self->marks;
-    th_manifest_free(&manifest);
-    th_buffer_free(&text);
+    self->marks = sound ? reader.manifest.point.logs : self->marks;
+    th_reader_close(&reader);
 }
 
 static void verify_checkpoints(tally *self) {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "folder.h"
-#include "sinks/outputs.h"
+#include "logs/outputs.h"
 #include "system/terminal.h"
 #include "watch_frame.h"
 

@@ -221,7 +221,7 @@ static void draw_footing(canvas *self, const curves *data, const th_status *stat
     }
     end_line(self);
     draw_devices(self, data);
-    if (th_add_verdict(&verdict, &status->account)) {
+    if (th_add_verdict(&verdict, &status->breakdown)) {
         put_buffer(self, "33", &verdict);
         end_line(self);
     }

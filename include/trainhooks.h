@@ -9,17 +9,17 @@
 #ifndef TRAINHOOKS_H
 #define TRAINHOOKS_H
 
-#include "trainhooks/base.h"
-#include "trainhooks/data.h"
-#include "trainhooks/eval.h"
-#include "trainhooks/gauges.h"
-#include "trainhooks/hooks.h"
-#include "trainhooks/metrics.h"
-#include "trainhooks/options.h"
-#include "trainhooks/ranks.h"
-#include "trainhooks/sinks.h"
-#include "trainhooks/spans.h"
-#include "trainhooks/state.h"
+/* What a trainer needs. */
+#include "trainhooks/data.h"    /* th_batch: the order of the data */
+#include "trainhooks/eval.h"    /* th_eval_begin: evaluation and samples */
+#include "trainhooks/metrics.h" /* th_log */
+#include "trainhooks/options.h" /* TH_OPTIONS */
+#include "trainhooks/ranks.h"   /* th_rank */
+#include "trainhooks/spans.h"   /* th_span_begin: where the time goes */
+#include "trainhooks/state.h"   /* th_keep: what checkpoints hold */
+
+/* Only for hooks, sinks and gauges of your own. */
+#include "trainhooks/extend.h"
 
 TH_BEGIN_DECLARATIONS
 
@@ -31,6 +31,14 @@ TH_API th_run *th_open(const th_options *options, th_error *error);
  * restores, unless th_restore did. When it returns false after a finish or a stop, the closing
  * checkpoint is on disk. Collective: all ranks get the same answer. */
 TH_API bool th_next(th_run *run);
+
+/* th_next's two halves, for a framework that has a callback at either end of a step. th_end_step
+ * writes the open step's values, agrees with the other ranks and saves; it returns false if the
+ * loop is over. th_begin_step starts the next step, or returns false; it ends an open one first.
+ * What is logged between the two belongs to the step that ended, and th_close there finishes the
+ * run. Both are collective. */
+TH_API bool th_end_step(th_run *run);
+TH_API bool th_begin_step(th_run *run);
 
 /* The open step, from 1. Outside a step, the number of steps done. */
 TH_API int64_t th_step(const th_run *run);

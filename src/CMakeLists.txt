@@ -9,8 +9,7 @@ function(trainhooks_objects target)
   trainhooks_compile(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden
                         C_EXTENSIONS ON) # so that mempcpy is inlined
-  # Pairing loads into vectors stalls on the fields that a boundary has just stored one by one.
-  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fno-plt -fno-tree-slp-vectorize)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
 endfunction()
 
@@ -25,14 +24,15 @@ function(trainhooks_libraries name file)
                           LINKER_LANGUAGE C)
     target_include_directories(${target} PUBLIC ${public_headers})
   endforeach()
-  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
   # The library's calls to itself are direct, and it stays loaded since fork handlers point into it.
   target_link_options(trainhooks_${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 endfunction()
 
 # The hooks don't get src/ on their include path, so they can use the public headers only.
 trainhooks_objects(trainhooks_hook_objects hooks/*)
-trainhooks_objects(trainhooks_core_objects open core/* sinks/* checkpoint/* gauges/* formats/* system/*)
+trainhooks_objects(trainhooks_core_objects open run/* checkpoint/* observe/* metrics/* logs/* control/* folder/*
+                   options/* data/* formats/* system/*)
 target_include_directories(trainhooks_core_objects PRIVATE .)
 target_link_libraries(trainhooks_core_objects PRIVATE ${dependencies})
 

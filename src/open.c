@@ -1,28 +1,11 @@
 /* th_open: assembles the standard hooks and sinks from the options. */
 #include <unistd.h>
 
-#include "core/run.h"
-#include "gauges/gauges.h"
+#include "formats/cadence.h"
 #include "hooks/standard.h"
+#include "observe/standard_gauges.h"
+#include "run/assembly.h"
 #include "system/terminal.h"
-
-static void add_sink(th_run *run, bool (*make)(th_outputs *, th_sink *),
-                     void (*add)(th_run *, const th_sink *)) {
-    th_sink sink;
-    if (make(&run->records.outputs, &sink)) {
-        add(run, &sink);
-    } else {
-        th_fail(run, "no memory for a sink");
-    }
-}
-
-static bool live_console(th_outputs *outputs, th_sink *sink) {
-    return th_console_sink(outputs, true, sink);
-}
-
-static bool plain_console(th_outputs *outputs, th_sink *sink) {
-    return th_console_sink(outputs, false, sink);
-}
 
 static void add_outputs(th_run *run) {
     const th_options *options = th_get_options(run);
@@ -31,17 +14,20 @@ static void add_outputs(th_run *run) {
     const char *every = options->console_every ? options->console_every : usual_every;
     th_add_progress(run, TH_RECORD_PROGRESS, options->quiet ? "never" : every, live);
     th_add_progress(run, TH_RECORD_STATUS, "1s", true);
+    th_outputs *outputs = th_get_outputs(run);
     if (th_rank(run) == 0 && !options->read_only) {
-        add_sink(run, th_dllogger_sink, th_add_sink);
-        add_sink(run, th_tensorboard_sink, th_add_sink);
-        add_sink(run, th_trace_sink, th_add_sink);
+        th_add_any_sink(run, th_dllogger_sink(outputs));
+        th_add_any_sink(run, th_tensorboard_sink(outputs, false));
         if (options->gpu_own_folder) {
-            add_sink(run, th_gpu_folder_sink, th_add_sink);
+            th_add_any_sink(run, th_tensorboard_sink(outputs, true));
         }
-        add_sink(run, th_status_sink, th_add_last_sink);
+        if (!th_means_never(options->trace_every)) {
+            th_add_any_sink(run, th_trace_sink(outputs));
+        }
+        th_add_any_sink(run, th_status_sink(outputs));
     }
     if (th_rank(run) == 0 && !options->quiet) {
-        add_sink(run, live ? live_console : plain_console, th_add_last_sink);
+        th_add_any_sink(run, th_console_sink(outputs, live, !options->read_only));
     }
 }
 
@@ -49,9 +35,9 @@ static void add_gauges(th_run *run) {
     th_gauge gauge;
     th_error error;
     int gpus = 0;
-    bool ok = th_gpu_gauge(run, &gauge, &gpus, &error);
+    bool ok = th_gpu_gauge(th_get_options(run), th_get_incidents(run), &gauge, &gpus, &error);
     if (ok) {
-        th_set_gpu_count(run, gpus);
+        th_note_gpu_count(run, gpus);
         th_add_gauge(run, &gauge);
     }
     if (ok && th_host_gauge(th_get_options(run), &gauge, &error)) {
@@ -75,11 +61,11 @@ static void assemble(th_run *run) {
     th_add_stalled_step_warning(run);
     th_add_perplexity(run);
     th_add_early_stop(run);
-    th_add_logging(run);
     th_add_epoch_means(run);
     th_add_speed(run);
     th_add_benchmark(run);
-    th_add_account(run);
+    th_add_breakdown(run);
+    th_add_replay_check(run);
     add_gauges(run);
     add_outputs(run);
 }

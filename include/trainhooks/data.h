@@ -32,7 +32,7 @@ TH_API const th_sampler *th_get_sampler(const th_run *run);
  * Returns 0 for arguments that make no sense. */
 TH_API size_t th_sampler_batch(const th_sampler *sampler, int64_t step, int64_t *indices);
 
-typedef struct th_range {
+typedef struct th_range { /* never grows */
     int64_t begin;
     int64_t end; /* one past the last */
 } th_range;

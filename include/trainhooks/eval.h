@@ -26,7 +26,7 @@ TH_API void th_eval_set(th_run *run, const char *name, double value);
  * batches. Collective. */
 TH_API bool th_eval_wait(th_run *run);
 
-typedef struct th_part {
+typedef struct th_part { /* never grows */
     const void *data;
     size_t bytes;
 } th_part;

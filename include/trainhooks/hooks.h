@@ -1,4 +1,4 @@
-/* Hooks, and the calls that they need. The standard hooks use nothing else.
+/* Hooks, and the calls that they need.
  *
  * Each phase visits the hooks in the order they were added: begin, ready, then before_step and
  * after_step around each step, then end. A request for a finish or a stop skips nobody. After
@@ -47,8 +47,8 @@ typedef struct th_hook {
  * cadence, in the same order. */
 TH_API void th_add_hook(th_run *run, const th_hook *hook);
 
-/* Zeroed memory for a hook's state, which th_close frees after every `release`. It lies beside the
- * run's own, where a step reaches it fastest. Returns NULL, and fails the run, if there is none. */
+/* Zeroed memory for a hook's state, which th_close frees after every `release`.
+ * Returns NULL, and fails the run, if there is none. */
 TH_API void *th_allocate(th_run *run, size_t bytes);
 
 /* Where the run stands. Totals count from the start of this launch. */
@@ -88,27 +88,8 @@ TH_API void th_want(th_run *run, const char *name);
 /* Reads a value of the open step, logged or evaluated. Returns false if there is none. */
 TH_API bool th_get(th_run *run, const char *name, double *value);
 
-/* All that th_log was given in the open step; valid until the next th_log or boundary. */
-TH_API size_t th_get_all(const th_run *run, const th_value **values);
-
-/* The latest values, of whatever step, of the loss and then of the metrics that `list` matches.
- * Returns how many it wrote. */
-TH_API size_t th_get_latest(const th_run *run, const char *list, th_value *values, size_t capacity);
-
-/* These write values, whatever log_every says: in the open step's record, as an epoch's means, and
- * (from `end`) in the launch's summary. */
+/* Writes values in the open step's record, whatever log_every says. */
 TH_API void th_report(th_run *run, const th_value *values, size_t count);
-TH_API void th_report_epoch(th_run *run, int64_t epoch, const th_value *values, size_t count);
-TH_API void th_report_summary(th_run *run, const th_value *values, size_t count);
-
-/* Sends a TH_RECORD_PROGRESS or a TH_RECORD_STATUS. */
-TH_API void th_report_pace(th_run *run, th_record_kind kind, const th_pace *pace,
-                           const th_value *values, size_t count);
-
-/* Wherever `source` is reported or evaluated, so is `derived`, as a function of it. A metric can be
- * the source of four. */
-TH_API void th_derive(th_run *run, const th_metric *source, const th_metric *derived,
-                      double (*function)(double));
 
 /* In `ready`: the run finishes after `step`, unless it, or another rank, has an earlier limit. */
 TH_API void th_limit(th_run *run, int64_t step, const char *reason);
@@ -127,21 +108,9 @@ TH_API void th_remember(th_run *run, const char *key, const void *data, size_t b
 TH_API size_t th_recall(th_run *run, const char *key, void *data, size_t bytes);
 
 /* Calls `poll` at this interval on a thread of its own, until `release` is about to be called. It
- * may use the requests, th_warn and th_describe_activity. A run has at most 8. */
+ * may use the requests and th_warn. A run has at most 16, of which the library takes 4. */
 TH_API void th_watch(th_run *run, int64_t interval_ns, void (*poll)(th_run *run, void *user),
                      void *user);
-
-/* Says what the loop is doing, such as "step 12, evaluating". Returns a count that grows with each
- * boundary and each batch evaluated, and is 0 while the program works outside the loop. Any thread
- * may call it. */
-TH_API uint64_t th_describe_activity(const th_run *run, char *text, size_t capacity);
-
-/* As th_warn, and also leaves the line in the run folder, in incidents/rank-N.log. */
-TH_API void th_incident(const th_run *run, const char *format, ...) TH_PRINTF(2, 3);
-
-/* As th_fail, where the cause is the death of a process that this rank needs, such as a loader's
- * worker. The ending is then `cut_off`, so a supervisor restarts the job. */
-TH_API void th_cut_off(th_run *run, const char *reason);
 
 TH_END_DECLARATIONS
 #endif

@@ -10,7 +10,7 @@ TH_BEGIN_DECLARATIONS
 typedef int64_t (*th_clock)(void);
 
 #define TH_FIELD_TEXT const char *
-#define TH_FIELD_CHOICE const char *   /* one of the words that its help lists */
+#define TH_FIELD_CHOICE const char *   /* one of the words of its TH_CHOICES */
 #define TH_FIELD_CADENCE const char *  /* "100 steps", "2 epochs", "30s", "never" */
 #define TH_FIELD_DURATION const char * /* "90s", "1h30m", "1-00:30:00" */
 #define TH_FIELD_GOAL const char *     /* "min:eval/loss", "max:eval/accuracy" */
@@ -26,7 +26,9 @@ struct th_comm;
 typedef struct th_options { /* NOLINT(clang-analyzer-optin.performance.Padding): a fixed order */
     size_t size TH_ZERO;
 #define TH_OPTION(name, type, fallback, help) TH_FIELD_##type name TH_ZERO;
+#define TH_CHOICES(name, ...)
 #include "options.def"
+#undef TH_CHOICES
 #undef TH_OPTION
 } th_options;
 
@@ -38,22 +40,6 @@ TH_API const th_options *th_get_options(const th_run *run);
 
 /* The run folder as an absolute path; valid until th_close. Any thread may call it. */
 TH_API const char *th_folder(const th_run *run);
-
-/* Reads a duration as the options do. Returns false for text that is none, "never" included. */
-TH_API bool th_parse_duration(const char *text, int64_t *nanoseconds);
-
-/* Whether `name` is in a list such as "loss, grad*". Entries are parted by commas, `*` matches any
- * text, and an entry also matches the names below it ("grad" matches "grad/0"). A NULL list matches
- * nothing. */
-TH_API bool th_matches(const char *list, const char *name);
-
-typedef struct th_goal {
-    const char *metric;
-    bool maximize;
-} th_goal;
-
-/* The option best_metric, taken apart; valid until th_close. */
-TH_API const th_goal *th_get_goal(const th_run *run);
 
 TH_END_DECLARATIONS
 #endif

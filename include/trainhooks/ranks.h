@@ -9,7 +9,7 @@ TH_BEGIN_DECLARATIONS
 
 #define TH_MAX_RANKS 131071
 
-/* Three blocking collectives on host memory. They are called on the loop's thread only, in the same
+/* Blocking collectives on host memory. They are called on the loop's thread only, in the same
  * order on every rank, with at most 1 GiB from a rank. Each returns false on an error, which fails
  * the run. <trainhooks_mpi.h> has one for MPI. */
 typedef struct th_comm {
@@ -25,6 +25,9 @@ typedef struct th_comm {
     bool (*all_gather)(void *user, const void *mine, void *all, size_t bytes) TH_ZERO;
     /* Optional. Called once, by th_close or by a th_open that fails. Must not wait for a rank. */
     void (*release)(void *user) TH_ZERO;
+    /* Optional. As all_gather, but only rank 0 receives; elsewhere `all` is NULL. It spares the
+     * other ranks memory and traffic that grow with the number of ranks. */
+    bool (*gather)(void *user, const void *mine, void *all, size_t bytes) TH_ZERO;
 } th_comm;
 
 #define TH_COMM(...) TH_STRUCT(th_comm, __VA_ARGS__)

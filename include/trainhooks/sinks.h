@@ -7,7 +7,7 @@
 
 TH_BEGIN_DECLARATIONS
 
-typedef struct th_value {
+typedef struct th_value { /* never grows */
     const th_metric *metric;
     double value;
 } th_value;
@@ -35,6 +35,7 @@ typedef enum th_record_kind {
 
 /* Recent speed. A figure that is unknown is negative. */
 typedef struct th_pace {
+    size_t size;
     int64_t last_step;
     int64_t steps_per_epoch;
     double step_seconds;
@@ -46,6 +47,7 @@ typedef struct th_pace {
 #define TH_BUCKET_COUNT 64
 
 typedef struct th_buckets {
+    size_t size;
     double minimum;
     double maximum;
     double total;
@@ -58,6 +60,7 @@ typedef struct th_buckets {
 
 /* Paths relative to the run folder; empty where there is none. */
 typedef struct th_checkpoints {
+    size_t size;
     char latest[48];
     char best[48];
     double best_score;
@@ -73,16 +76,11 @@ typedef enum th_time_part {
     TH_TIME_PARTS
 } th_time_part;
 
-/* Rank 0's wall time, over all launches. */
+/* The breakdown of rank 0's wall time, over all launches. */
 typedef struct th_account {
+    size_t size;
     double seconds[TH_TIME_PARTS];
 } th_account;
-
-typedef struct th_ending {
-    th_outcome outcome;
-    char reason[sizeof(th_error)];
-    bool cut_off; /* this rank failed without the others, perhaps because one of them died */
-} th_ending;
 
 typedef struct th_record {
     size_t size;
@@ -98,14 +96,15 @@ typedef struct th_record {
     size_t bytes;
 } th_record;
 
-/* Callbacks are optional. They run on rank 0's writer thread, in the "C" locale. A record is valid
- * during the call, and its metrics until `close`. A slow sink slows the loop once the queue is
- * full; one that is stuck for disk_timeout costs records, and th_close does not wait for it. */
+/* Callbacks are optional. They run on rank 0, on a thread of the sink's own, in the "C" locale. A
+ * record is valid during the call, and its metrics until `close`. A slow sink slows the loop once
+ * the queue is full. One that is stuck for disk_timeout misses records, and th_close does not wait
+ * for it. Neither holds up another sink or a checkpoint. */
 typedef struct th_sink {
     size_t size TH_ZERO;
     void *user TH_ZERO;
     void (*write)(void *user, const th_record *record) TH_ZERO;
-    /* Hand over what is buffered. Called many times a second. */
+    /* Hand over what is buffered. Called several times a second. */
     void (*flush)(void *user) TH_ZERO;
     /* The last call. It is made on every rank, and also if th_add_sink fails. */
     void (*close)(void *user) TH_ZERO;

@@ -81,7 +81,8 @@ typedef struct th_provider {
     const char *name TH_ZERO; /* its tensors are stored as NAME/TENSOR, and one named "" as NAME */
     void *user TH_ZERO;
 
-    /* Calls th_list for each tensor that exists now: at the start, and at each save. */
+    /* Calls th_list for each tensor that exists now: at the start, after a launch's steps 1, 2, 4,
+     * 8 and so on, and at each save. */
     bool (*list)(void *user, th_listing *listing, th_error *error) TH_ZERO;
 
     /* Optional. Copies a listed tensor to host memory, and returns when that is complete. With
@@ -113,9 +114,6 @@ typedef struct th_provider {
 
 /* Adds a provider, before the first th_next or th_restore. */
 TH_API void th_provide(th_run *run, const th_provider *provider);
-
-/* Whether a provider has `scales_loss`. */
-TH_API bool th_scales_loss(const th_run *run);
 
 TH_API void th_list(th_listing *listing, const th_tensor *tensor);
 

@@ -177,9 +177,15 @@ static bool all_gather(void *adapter, const void *mine, void *all, size_t bytes)
     return succeeded;
 }
 
+static bool gather(void *adapter, const void *mine, void *all, size_t bytes) {
+    CALL(adapter, "call", "(sNN)", "gather", view_of(mine, bytes),
+         view_of(all, all ? bytes * (size_t)number_of(adapter, "ranks") : 0));
+    return succeeded;
+}
+
 bool make_comm(PyObject *object, th_comm *comm) {
     *comm = TH_COMM(.user = object, .all_reduce = all_reduce, .broadcast = broadcast,
-                    .all_gather = all_gather);
+                    .all_gather = all_gather, .gather = gather);
     comm->rank = number_of(object, "rank");
     comm->ranks = comm->rank >= 0 ? number_of(object, "ranks") : 0;
     return !PyErr_Occurred();

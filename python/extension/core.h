@@ -10,6 +10,7 @@
 #include <string.h>
 
 #include <trainhooks.h>
+#include <trainhooks/hook_support.h>
 
 typedef struct core {
     PyObject_HEAD th_run *run; /* NULL before it is opened and after it is closed */

@@ -103,7 +103,7 @@ static METHOD(cut_off) {
     const char *reason = NULL;
     th_run *run = PyArg_ParseTuple(arguments, "s", &reason) ? share_run(self) : NULL;
     if (run) {
-        th_cut_off(run, reason);
+        th_end(run, TH_FAILED, TH_BY_LOST_WORKER, reason);
     }
     return run ? Py_NewRef(Py_None) : NULL;
 }

@@ -1,7 +1,7 @@
 /* Keywords to options, and back, by the core's table. */
 #include "core.h"
 
-#include "core/option_table.h"
+#include "options/table.h"
 
 #define FIELD(type, option, options) (*(type *)(void *)((char *)(options) + (option)->offset))
 

@@ -2,7 +2,7 @@
 #include "callbacks.h"
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/state_file.h"
+#include "checkpoint/reader.h"
 #include "system/memory.h"
 #include "system/text.h"
 
@@ -121,33 +121,13 @@ METHOD(core_add_provider) {
     Py_RETURN_NONE;
 }
 
-static bool find_checkpoint(const char *given, bool best, th_path *path, th_error *error) {
-    *path = th_absolute(given);
-    if (th_exists(th_join(given, TH_MANIFEST_FILE).text)) {
-        return true;
-    }
-    th_catalog catalog = {0};
-    bool ok = th_catalog_scan_as_recorded(&catalog, path->text, error);
-    th_checkpoints found = th_catalog_describe(&catalog);
-    const char *chosen = best ? found.best : found.latest;
-    th_catalog_free(&catalog);
-    *path = th_join(th_absolute(given).text, chosen);
-    return ok &&
-           (chosen[0] ||
-            th_set_error(error, "%s has no %scheckpoint; give a run's folder or a checkpoint's",
-                         given, best ? "best " : ""));
-}
-
 static bool open_checkpoint(const char *given, bool best, th_state_file *file, th_error *error) {
     th_path path;
-    th_buffer text = {0};
-    th_manifest manifest = {0};
-    bool ok = find_checkpoint(given, best, &path, error) &&
-              th_read_manifest(path.text, &text, &manifest, error) == TH_SOUND &&
-              th_state_file_open(file, th_join(path.text, TH_STATE_FILE).text, &manifest.state,
-                                 error) == TH_SOUND;
-    th_manifest_free(&manifest);
-    th_buffer_free(&text);
+    th_checkpoint_reader reader = {0};
+    bool ok = th_find_checkpoint(given, best, &path, error) &&
+              th_reader_open(&reader, path.text, TH_UNSET, error) == TH_SOUND &&
+              th_reader_open_file(&reader, TH_SHARED_FILE, file, error) == TH_SOUND;
+    th_reader_close(&reader);
     return ok;
 }
 

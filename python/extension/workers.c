@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <signal.h>
 
-#include <trainhooks/signals.h>
+#include <trainhooks/hook_support.h>
 
 typedef struct run_counts {
     int opened;

@@ -39,7 +39,7 @@ def where() -> Topology:
 
 
 class Comm:
-    """The core's three collectives, on views of its memory."""
+    """The core's collectives, on views of its memory."""
 
     rank: int
     ranks: int
@@ -112,6 +112,10 @@ class TorchComm(Comm):
         parts = list(self.tensor(everyone).chunk(self.ranks))
         self.group.allgather(parts, self.tensor(mine)).wait()
 
+    def gather(self, mine: memoryview, everyone: memoryview) -> None:
+        parts = list(self.tensor(everyone).chunk(self.ranks)) if self.rank == 0 else []
+        self.group.gather(parts, self.tensor(mine), 0).wait()
+
     def release(self) -> None:
         # Its threads end with the last reference. One that still holds a tensor of ours when Python
         # exits would abort the process.
@@ -135,6 +139,9 @@ class MpiComm(Comm):
 
     def all_gather(self, mine: memoryview, everyone: memoryview) -> None:
         self.own.Allgather(mine, everyone)
+
+    def gather(self, mine: memoryview, everyone: memoryview) -> None:
+        self.own.Gather(mine, everyone if self.rank == 0 else None)
 
     def leave(self, error: BaseException) -> None:
         super().leave(error)

@@ -6,23 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/reader.h"
 #include "system/text.h"
 
-th_verdict th_read_manifest(const char *checkpoint, th_buffer *text, th_manifest *manifest,
-                            th_error *error) {
-    th_path path = th_join(checkpoint, TH_MANIFEST_FILE);
-    *manifest = (th_manifest){0};
-    if (!th_read_file(path.text, TH_MAX_MANIFEST_BYTES, text)) {
-        th_verdict verdict = errno == EFBIG || errno == ENOENT ? TH_DAMAGED : TH_UNUSABLE;
-        th_file_error(error, "read", path.text);
-        return verdict;
-    }
-    th_verdict verdict = th_manifest_read(th_buffer_text(text), text->length, manifest, error);
-    if (verdict != TH_SOUND) {
-        th_set_error(error, "%s %s: %s", path.text,
-                     verdict == TH_DAMAGED ? "is damaged" : "can't be used", error->message);
-    }
-    return verdict;
+static bool is_better(th_goal goal, double score, double other) {
+    return goal.maximize ? score > other : score < other;
 }
 
 th_path th_catalog_path(const th_catalog *catalog, int64_t step) {
@@ -82,16 +70,15 @@ static bool scan_one(th_catalog *catalog, int64_t step, th_error *error) {
     if (lacks_manifest(&checkpoint)) {
         return true;
     }
-    th_buffer text = {0};
-    th_manifest manifest;
-    th_verdict verdict = th_read_manifest(checkpoint.text, &text, &manifest, error);
-    bool sound = verdict == TH_SOUND && manifest.step == step;
-    if (sound && strlen(manifest.ranked_by) > strlen("min:") && catalog->goal.metric[0] == '\0') {
-        memcpy(catalog->recorded_goal, manifest.ranked_by, sizeof manifest.ranked_by);
+    th_checkpoint_reader reader;
+    th_verdict verdict = th_reader_open(&reader, checkpoint.text, step, error);
+    const th_manifest *manifest = verdict == TH_SOUND ? &reader.manifest : NULL;
+    if (manifest && strlen(manifest->ranked_by) > strlen("min:") &&
+        catalog->goal.metric[0] == '\0') {
+        memcpy(catalog->recorded_goal, manifest->ranked_by, sizeof manifest->ranked_by);
     }
-    bool ok = verdict != TH_UNUSABLE && list(catalog, step, sound ? &manifest : NULL, error);
-    th_manifest_free(&manifest);
-    th_buffer_free(&text);
+    bool ok = verdict != TH_UNUSABLE && list(catalog, step, manifest, error);
+    th_reader_close(&reader);
     return ok;
 }
 
@@ -133,7 +120,7 @@ bool th_catalog_scan_as_recorded(th_catalog *catalog, const char *run_folder, th
 }
 
 static bool ranks_before(th_goal goal, const th_listed *left, const th_listed *right) {
-    return th_is_better(goal, left->score, right->score) ||
+    return is_better(goal, left->score, right->score) ||
            (left->score == right->score && left->step < right->step);
 }
 
@@ -150,7 +137,7 @@ const th_listed *th_catalog_next_best(const th_catalog *catalog, const th_listed
 }
 
 th_checkpoints th_catalog_describe(const th_catalog *catalog) {
-    th_checkpoints described = {0};
+    th_checkpoints described = {.size = sizeof described};
     const th_listed *best = th_catalog_next_best(catalog, NULL);
     if (catalog->count > 0) {
         th_format(described.latest, sizeof described.latest, TH_CHECKPOINTS_FOLDER "/%s",
@@ -164,8 +151,56 @@ th_checkpoints th_catalog_describe(const th_catalog *catalog) {
     return described;
 }
 
+bool th_find_checkpoint(const char *folder, bool best, th_path *found, th_error *error) {
+    *found = th_absolute(folder);
+    if (th_exists(th_join(folder, TH_MANIFEST_FILE).text)) {
+        return true;
+    }
+    th_catalog catalog = {0};
+    bool ok = th_catalog_scan_as_recorded(&catalog, found->text, error);
+    th_checkpoints described = th_catalog_describe(&catalog);
+    const char *chosen = best ? described.best : described.latest;
+    th_catalog_free(&catalog);
+    *found = th_join(th_absolute(folder).text, chosen);
+    return ok &&
+           (chosen[0] ||
+            th_set_error(error, "%s has no %scheckpoint; give a run's folder or a checkpoint's",
+                         folder, best ? "best " : ""));
+}
+
+static size_t place_among(const th_leaders *leaders, double score) {
+    size_t place = TH_ITEM_COUNT(double, leaders->scores);
+    while (place > 0 &&
+           is_better(leaders->goal, score, TH_ITEMS(double, leaders->scores)[place - 1])) {
+        place--;
+    }
+    return place;
+}
+
+bool th_would_lead(const th_leaders *leaders, double score) {
+    return isfinite(score) && (int64_t)place_among(leaders, score) < leaders->places;
+}
+
+void th_add_leader(th_leaders *leaders, double score) {
+    size_t place = place_among(leaders, score);
+    if (th_buffer_add(&leaders->scores, &score, sizeof score)) {
+        double *scores = TH_ITEMS(double, leaders->scores);
+        memmove(scores + place + 1, scores + place,
+                leaders->scores.length - (place + 1) * sizeof score);
+        scores[place] = score;
+    }
+}
+
+void th_find_leaders(th_leaders *leaders, const th_catalog *catalog) {
+    const th_listed *best = NULL;
+    leaders->scores.length = 0;
+    for (int64_t i = 0; i < leaders->places && (best = th_catalog_next_best(catalog, best)); i++) {
+        th_add_leader(leaders, best->score);
+    }
+}
+
 bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_error *error) {
-    th_path checkpoint = th_catalog_path(catalog, manifest->step);
+    th_path checkpoint = th_catalog_path(catalog, manifest->point.step);
     th_path path = th_join(checkpoint.text, TH_MANIFEST_FILE);
     th_buffer text = {0};
     th_manifest_write(&text, manifest);
@@ -175,11 +210,11 @@ bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_erro
               th_sync_path(catalog->folder.text) && th_sync_path(checkpoint.text) &&
               th_replace_file(checkpoint.text, TH_MANIFEST_FILE, text.data, text.length, true);
     if (ok) {
-        ok = list(catalog, manifest->step, manifest, error);
+        ok = list(catalog, manifest->point.step, manifest, error);
     } else {
         th_file_error(error, "write", path.text);
         /* It may be in place, though not durable. Retention must then know of it. */
-        scan_one(catalog, manifest->step, &(th_error){""});
+        scan_one(catalog, manifest->point.step, &(th_error){""});
     }
     th_buffer_free(&text);
     return ok;
@@ -243,7 +278,7 @@ static keep_rules apply_retention(const th_catalog *catalog, th_retention retent
 static bool is_kept(const th_catalog *catalog, const keep_rules *rules, const th_listed *item) {
     bool among_best = item->score == rules->worst_of_best.score
                           ? item->step <= rules->worst_of_best.step
-                          : th_is_better(catalog->goal, item->score, rules->worst_of_best.score);
+                          : is_better(catalog->goal, item->score, rules->worst_of_best.score);
     return !item->sound || item->permanent || among_best ||
            item->step >= rules->oldest_recent_step || item->step == rules->healthy_step;
 }
@@ -273,11 +308,12 @@ bool th_catalog_clear_unfinished(th_catalog *catalog, int64_t step, th_error *er
     return !lacks_manifest(&checkpoint) || delete_checkpoint(checkpoint.text, error);
 }
 
-bool th_catalog_roll_back(th_catalog *catalog, int64_t step, th_aside *aside, th_error *error) {
+bool th_catalog_rewind(th_catalog *catalog, int64_t step, th_superseded *superseded,
+                       th_error *error) {
     /* Newest first, so that what a kill leaves is still a history without gaps. */
     while (catalog->count > 0 && catalog->items[catalog->count - 1].step > step) {
         th_file_name name = th_step_folder_name(catalog->items[catalog->count - 1].step);
-        if (!th_set_aside(aside, catalog->folder.text, name.text, error)) {
+        if (!th_supersede(superseded, catalog->folder.text, name.text, error)) {
             return false;
         }
         set_count(catalog, catalog->count - 1);

@@ -60,37 +60,39 @@ bool th_copy_tensor(const th_stored *item, void *destination, th_error *error) {
                         error->message);
 }
 
-static th_copy_result copy_item(th_window *window, const th_stored *item, th_error *error) {
+static th_copy_result copy_item(th_staging *staging, const th_stored *item, th_error *error) {
     if (!has_own_copy(item) || item->bytes == 0) {
-        return th_window_put(window, item->tensor.data, item->bytes) ? TH_COPIED : TH_SAVER_GAVE_UP;
+        return th_staging_put(staging, item->tensor.data, item->bytes) ? TH_COPIED
+                                                                       : TH_SAVER_GAVE_UP;
     }
-    char *place = th_window_place(window, item->bytes);
+    char *place = th_staging_place(staging, item->bytes);
     char *staged = place ? NULL : malloc(item->bytes);
     th_copy_result result = TH_PROVIDER_FAILED;
     if (!place && !staged) {
         th_set_error(error, "no memory to copy tensor \"%.300s\"", item->tensor.name);
     } else if (th_copy_tensor(item, place ? place : staged, error)) {
-        th_window_advance(window, place ? item->bytes : 0);
-        result = place || th_window_put(window, staged, item->bytes) ? TH_COPIED : TH_SAVER_GAVE_UP;
+        th_staging_advance(staging, place ? item->bytes : 0);
+        result =
+            place || th_staging_put(staging, staged, item->bytes) ? TH_COPIED : TH_SAVER_GAVE_UP;
     }
     free(staged);
     return result;
 }
 
 th_copy_result th_snapshot_copy(th_snapshot *snapshot, th_error *error) {
-    th_window *window = &snapshot->window;
+    th_staging *staging = &snapshot->staging;
     th_copy_result result = TH_COPIED;
     for (size_t file = 0; result == TH_COPIED && file < snapshot->file_count; file++) {
         const th_tensors *tensors = &snapshot->files[file].tensors;
         for (size_t i = 0; result == TH_COPIED && i < tensors->count; i++) {
-            result = copy_item(window, &tensors->items[i], error);
+            result = copy_item(staging, &tensors->items[i], error);
         }
         if (result == TH_COPIED &&
-            !th_window_put(window, NULL, th_round_to_block(window->put) - window->put)) {
+            !th_staging_put(staging, NULL, th_round_to_block(staging->put) - staging->put)) {
             result = TH_SAVER_GAVE_UP;
         }
     }
-    (result == TH_COPIED ? th_window_publish : th_window_cancel)(window);
+    (result == TH_COPIED ? th_staging_publish : th_staging_cancel)(staging);
     return result;
 }
 
@@ -149,7 +151,7 @@ static bool write_piece(output *out, const char *data, size_t bytes) {
     return ok && (!sync_due || fdatasync(out->file) == 0);
 }
 
-static bool write_data(output *out, th_window *window, th_tensors *tensors) {
+static bool write_data(output *out, th_staging *staging, th_tensors *tensors) {
     uint64_t padded = th_round_to_block(th_tensors_bytes(tensors));
     if (padded >= DIRECT_FROM_BYTES) {
         set_direct(out, true);
@@ -157,13 +159,14 @@ static bool write_data(output *out, th_window *window, th_tensors *tensors) {
     while (out->done < padded) {
         size_t bytes = 0;
         uint64_t left = padded - out->done;
-        const char *data = th_window_take(window, left < WRITE_BYTES ? left : WRITE_BYTES, &bytes);
+        const char *data =
+            th_staging_take(staging, left < WRITE_BYTES ? left : WRITE_BYTES, &bytes);
         errno = ECANCELED;
         if (!data || !write_piece(out, data, bytes)) {
             return false;
         }
         add_to_checksums(out, tensors, data, bytes);
-        th_window_release(window, bytes);
+        th_staging_release(staging, bytes);
         out->done += bytes;
     }
     if (out->direct) {
@@ -173,9 +176,9 @@ static bool write_data(output *out, th_window *window, th_tensors *tensors) {
 }
 
 /* The head goes in last, when the checksums that it holds are known. */
-static bool fill_file(output *out, th_window *window, th_snapshot_file *file, th_buffer *head) {
+static bool fill_file(output *out, th_staging *staging, th_snapshot_file *file, th_buffer *head) {
     th_error ignored; /* the first head was made, so only memory can be short */
-    if (!write_data(out, window, &file->tensors)) {
+    if (!write_data(out, staging, &file->tensors)) {
         return false;
     }
     head->length = 0;
@@ -188,15 +191,15 @@ static bool fill_file(output *out, th_window *window, th_snapshot_file *file, th
            ftruncate(out->file, (off_t)file->seal.bytes) == 0 && fsync(out->file) == 0;
 }
 
-static bool write_file(th_window *window, th_snapshot_file *file, const char *checkpoint,
+static bool write_file(th_staging *staging, th_snapshot_file *file, const char *checkpoint,
                        th_error *error) {
     th_path path = th_join(checkpoint, file->name.text);
     th_buffer head = {0};
     bool ok = th_safetensors_write_head(&head, &file->tensors, error);
     if (ok) {
-        output out = {.file = create_file(checkpoint, path.text, &window->saver->pulse),
+        output out = {.file = create_file(checkpoint, path.text, &staging->saver->pulse),
                       .head_bytes = head.length};
-        ok = out.file >= 0 && th_close_file(out.file, fill_file(&out, window, file, &head));
+        ok = out.file >= 0 && th_close_file(out.file, fill_file(&out, staging, file, &head));
         if (!ok) {
             th_file_error(error, "write", path.text);
             th_remove_file(path.text); /* at once, since the logs need the room */
@@ -208,8 +211,8 @@ static bool write_file(th_window *window, th_snapshot_file *file, const char *ch
 
 bool th_snapshot_write(th_snapshot *snapshot, const char *checkpoint, th_error *error) {
     for (size_t i = 0; i < snapshot->file_count; i++) {
-        if (!write_file(&snapshot->window, &snapshot->files[i], checkpoint, error)) {
-            th_window_cancel(&snapshot->window);
+        if (!write_file(&snapshot->staging, &snapshot->files[i], checkpoint, error)) {
+            th_staging_cancel(&snapshot->staging);
             return false;
         }
     }

@@ -3,7 +3,7 @@
 #ifndef TH_CHECKPOINT_SNAPSHOT_H
 #define TH_CHECKPOINT_SNAPSHOT_H
 
-#include "checkpoint/window.h"
+#include "checkpoint/staging.h"
 #include "formats/manifest.h"
 #include "formats/tensors.h"
 
@@ -14,12 +14,12 @@ typedef struct th_snapshot_file {
 } th_snapshot_file;
 
 typedef struct th_snapshot {
-    th_window window;
+    th_staging staging;
     th_snapshot_file files[2]; /* the shared state on rank 0, then this rank's own */
     size_t file_count;
 } th_snapshot;
 
-/* Forgets the last save's files, and keeps the window. */
+/* Forgets the last save's files, and keeps the staging. */
 void th_snapshot_clear(th_snapshot *snapshot);
 
 /* Adds a file, for the caller to fill with tensors that are laid out. */

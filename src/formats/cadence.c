@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <trainhooks/options.h>
+#include <trainhooks/hook_support.h>
 
 #include "system/clock.h"
 #include "system/text.h"

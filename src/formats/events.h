@@ -7,7 +7,7 @@
 #include "formats/protobuf.h"
 #include "system/json.h"
 
-/* An event about the launch has no step field, which is how a rollback knows to keep it. */
+/* An event about the launch has no step field, which is how a rewind knows to keep it. */
 #define TH_NO_STEP (-1)
 
 typedef struct th_event_time {

@@ -107,14 +107,14 @@ static json_t *describe_logs(const th_log_marks *marks) {
 }
 
 void th_manifest_write(th_buffer *text, const th_manifest *manifest) {
-    json_t *root =
-        json_pack("{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:o, s:O, s:O, s:O}", "format",
-                  FORMAT_NAME, "format_version", TH_FORMAT_VERSION, "step",
-                  (json_int_t)manifest->step, "epochs_done", (json_int_t)manifest->epochs_done,
-                  "ranks", (json_int_t)manifest->ranks, "permanent", manifest->permanent,
-                  "ranked_by", th_json_text(manifest->ranked_by[0] ? manifest->ranked_by : NULL),
-                  "files", describe_files(manifest), "logs", describe_logs(&manifest->logs),
-                  "scores", manifest->scores, "run", manifest->run, "hooks", manifest->hooks);
+    json_t *root = json_pack(
+        "{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:o, s:O, s:O, s:O}", "format", FORMAT_NAME,
+        "format_version", TH_FORMAT_VERSION, "step", (json_int_t)manifest->point.step,
+        "epochs_done", (json_int_t)manifest->point.epochs_done, "ranks",
+        (json_int_t)manifest->ranks, "permanent", manifest->permanent, "ranked_by",
+        th_json_text(manifest->ranked_by[0] ? manifest->ranked_by : NULL), "files",
+        describe_files(manifest), "logs", describe_logs(&manifest->point.logs), "scores",
+        manifest->scores, "run", manifest->run, "hooks", manifest->point.hook_memory);
     th_json_add(text, root, JSON_INDENT(2));
     json_decref(root);
     if (!text->failed) {
@@ -183,15 +183,15 @@ static bool read_fields(json_t *root, th_manifest *manifest) {
               th_json_get_text(root, "ranked_by"));
     manifest->scores = json_incref(json_object_get(root, "scores"));
     manifest->run = json_incref(json_object_get(root, "run"));
-    manifest->hooks = json_incref(json_object_get(root, "hooks"));
+    manifest->point.hook_memory = json_incref(json_object_get(root, "hooks"));
     return json_is_object(manifest->scores) && json_is_object(manifest->run) &&
-           json_is_object(manifest->hooks) &&
-           th_json_count(json_object_get(root, "step"), 2 * TH_MAX_COUNT, &manifest->step) &&
-           th_json_count(json_object_get(root, "epochs_done"), manifest->step,
-                         &manifest->epochs_done) &&
+           json_is_object(manifest->point.hook_memory) &&
+           th_json_count(json_object_get(root, "step"), 2 * TH_MAX_COUNT, &manifest->point.step) &&
+           th_json_count(json_object_get(root, "epochs_done"), manifest->point.step,
+                         &manifest->point.epochs_done) &&
            th_json_count(json_object_get(root, "ranks"), TH_MAX_RANKS, &manifest->ranks) &&
            manifest->ranks > 0 && read_files(json_object_get(root, "files"), manifest) &&
-           read_logs(json_object_get(root, "logs"), &manifest->logs);
+           read_logs(json_object_get(root, "logs"), &manifest->point.logs);
 }
 
 static th_verdict judge(json_t *root, const char *text, size_t length, th_manifest *manifest,
@@ -234,6 +234,6 @@ void th_manifest_free(th_manifest *manifest) {
     free(manifest->rank_files);
     json_decref(manifest->scores);
     json_decref(manifest->run);
-    json_decref(manifest->hooks);
+    json_decref(manifest->point.hook_memory);
     *manifest = (th_manifest){0};
 }

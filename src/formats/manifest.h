@@ -48,24 +48,25 @@ typedef struct th_log_mark {
 typedef struct th_log_marks {
     th_log_mark items[TH_MAX_LOGS];
     size_t count;
-
-    /* These are not stored. */
-    uint64_t number; /* counts the sets of marks in a launch, from 1 */
-    uint64_t cuts;   /* how often the logs' ends had moved when these were made */
 } th_log_marks;
 
-typedef struct th_manifest {
+/* All that the library itself needs to go on after a step. The data's position follows from it. */
+typedef struct th_resume_point {
     int64_t step;
     int64_t epochs_done;
+    json_t *hook_memory; /* key: hexadecimal bytes */
+    th_log_marks logs;
+} th_resume_point;
+
+typedef struct th_manifest {
+    th_resume_point point;
     int64_t ranks;
     bool permanent;                  /* retention leaves it alone */
     char ranked_by[TH_MAX_NAME + 1]; /* the best_metric by which it was among the best, or empty */
     th_file_seal state;
     th_file_seal *rank_files; /* one a rank, or NULL where there is no per-rank state */
-    th_log_marks logs;
-    json_t *scores; /* metric: number */
-    json_t *run;    /* the core's notes */
-    json_t *hooks;  /* key: hexadecimal bytes */
+    json_t *scores;           /* metric: number */
+    json_t *run;              /* metadata: how the run had ended, and what a resume compares */
 } th_manifest;
 
 void th_manifest_write(th_buffer *text, const th_manifest *manifest);

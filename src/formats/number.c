@@ -7,8 +7,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "system/hot.h"
-
 __extension__ typedef unsigned __int128 uint128;
 
 enum {
@@ -110,7 +108,7 @@ typedef struct binary {
     int bias;
 } binary;
 
-TH_INLINE decimal shortest_decimal(binary number, bool is_float) {
+static inline decimal shortest_decimal(binary number, bool is_float) {
     uint64_t fraction = number.fraction;
     int biased = number.biased;
     uint64_t significand = biased ? fraction | UINT64_C(1) << number.fraction_bits : fraction;
@@ -202,7 +200,7 @@ typedef struct seventeen {
 } seventeen;
 
 /* Returns how many are left without the zeros at the end. `head` gets the first eight as text. */
-TH_INLINE int write_seventeen(char *out, seventeen digits, uint64_t *head) {
+static inline int write_seventeen(char *out, seventeen digits, uint64_t *head) {
     uint64_t first = digits.first_nine / EIGHT_DIGITS;
     uint64_t middle = split_digits(digits.first_nine % EIGHT_DIGITS);
     uint64_t last = split_digits(digits.last_eight);
@@ -229,7 +227,7 @@ static char *write_scientific(char *out, seventeen digits, int exponent) {
 }
 
 /* `point` is how many of the digits stand before the decimal point. */
-TH_INLINE char *write_plain(char *out, seventeen digits, int point) {
+static inline char *write_plain(char *out, seventeen digits, int point) {
     uint64_t head = 0;
     if (point <= 0) {
         write_split(out, 0);
@@ -253,7 +251,7 @@ TH_INLINE char *write_plain(char *out, seventeen digits, int point) {
     return out + (count > point ? count + 1 : point + 2);
 }
 
-TH_INLINE seventeen fill_with_zeros(uint64_t digits, int count, bool is_float) {
+static inline seventeen fill_with_zeros(uint64_t digits, int count, bool is_float) {
     if (is_float) {
         return (seventeen){digits * tens[9 - count], 0};
     }
@@ -275,7 +273,7 @@ static inline binary split_number(double positive, bool is_float) {
                     fraction_bits, is_float ? 127 : 1023};
 }
 
-TH_INLINE char *write_number(char *out, double value, bool is_float) {
+static inline char *write_number(char *out, double value, bool is_float) {
     if (isnan(value)) {
         return write_word(out, "NaN");
     }

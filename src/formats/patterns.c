@@ -1,7 +1,7 @@
 /* Lists of names with wildcards, such as "loss, grad*". */
 #include <string.h>
 
-#include <trainhooks/options.h>
+#include <trainhooks/hook_support.h>
 
 #include "system/text.h"
 

@@ -23,26 +23,34 @@ const th_time_part_text th_time_parts[TH_TIME_PARTS] = {
                         "make checkpoint_every shorter"},
 };
 
-double th_account_total(const th_account *account) {
+const char *th_cause_name(th_cause cause) {
+    static const char *const names[] = {
+        "program",   "error",     "limit",       "patience",  "end_of_input", "earlier_finish",
+        "no_step",   "signal",    "deadline",    "stop_file", "stop_at",      "earlier_stop",
+        "nonfinite", "lost_rank", "lost_worker", "takeover"};
+    _Static_assert(TH_COUNT_OF(names) == TH_BY_TAKEOVER + 1, "each cause has a name");
+    return (size_t)cause < TH_COUNT_OF(names) ? names[cause] : names[TH_BY_PROGRAM];
+}
+
+double th_total_time(const th_account *breakdown) {
     double total = 0;
     for (int part = 0; part < TH_TIME_PARTS; part++) {
-        total += account->seconds[part];
+        total += breakdown->seconds[part];
     }
     return total;
 }
 
-bool th_add_verdict(th_buffer *text, const th_account *account) {
+bool th_add_verdict(th_buffer *text, const th_account *breakdown) {
     int worst = TH_TIME_DATA_WAIT;
     for (int part = worst; part < TH_TIME_PARTS; part++) {
-        worst = account->seconds[part] > account->seconds[worst] ? part : worst;
+        worst = breakdown->seconds[part] > breakdown->seconds[worst] ? part : worst;
     }
-    double seconds = account->seconds[worst];
-    if (seconds < LEAST_DOMINANT_SECONDS || seconds < DOMINANT_SHARE * th_account_total(account)) {
+    double seconds = breakdown->seconds[worst];
+    if (seconds < LEAST_DOMINANT_SECONDS || seconds < DOMINANT_SHARE * th_total_time(breakdown)) {
         return false;
     }
     th_buffer_print(text, "%s took %.0f%% of the time (%.1f s); %s.", th_time_parts[worst].subject,
-                    100 * seconds / th_account_total(account), seconds,
-                    th_time_parts[worst].remedy);
+                    100 * seconds / th_total_time(breakdown), seconds, th_time_parts[worst].remedy);
     return true;
 }
 
@@ -69,11 +77,11 @@ static void add_number(th_buffer *out, const char *key, bool known, double value
     }
 }
 
-static void add_account(th_buffer *out, const th_account *account) {
+static void add_breakdown(th_buffer *out, const th_account *breakdown) {
     add_key(out, "seconds");
     for (int part = 0; part < TH_TIME_PARTS; part++) {
         th_buffer_print(out, "%s\"%s\": ", part ? ", " : "{", th_time_parts[part].key);
-        th_add_json_number(out, account->seconds[part]);
+        th_add_json_number(out, breakdown->seconds[part]);
     }
     th_buffer_add_text(out, "}");
 }
@@ -81,6 +89,7 @@ static void add_account(th_buffer *out, const th_account *account) {
 void th_status_write(th_buffer *text, const th_status *status, const char *values) {
     const th_pace *pace = &status->pace;
     add_text(text, "state", status->state);
+    add_text(text, "cause", status->cause);
     add_text(text, "reason", status->reason.message);
     add_key(text, "cut_off");
     th_buffer_add_text(text, status->cut_off ? "true" : "false");
@@ -96,7 +105,7 @@ void th_status_write(th_buffer *text, const th_status *status, const char *value
     add_number(text, "seconds_left", pace->seconds_left >= 0, pace->seconds_left);
     add_key(text, "values");
     th_buffer_print(text, "{%s}", values);
-    add_account(text, &status->account);
+    add_breakdown(text, &status->breakdown);
     add_number(text, "save_seconds", status->save_seconds > 0, status->save_seconds);
     add_count(text, "save_bytes", status->save_seconds > 0 ? status->save_bytes : TH_UNSET);
     add_key(text, "replay");
@@ -148,6 +157,7 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                           .started = number_in(root, "started"),
                           .updated = number_in(root, "updated")};
     READ_TEXT(status->state, "state");
+    READ_TEXT(status->cause, "cause");
     READ_TEXT(status->reason.message, "reason");
     READ_TEXT(status->checkpoints.latest, "latest_checkpoint");
     READ_TEXT(status->checkpoints.best, "best_checkpoint");
@@ -155,7 +165,7 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
     READ_TEXT(status->host, "host");
     for (int part = 0; part < TH_TIME_PARTS; part++) {
         double seconds = number_in(json_object_get(root, "seconds"), th_time_parts[part].key);
-        status->account.seconds[part] = seconds > 0 ? seconds : 0;
+        status->breakdown.seconds[part] = seconds > 0 ? seconds : 0;
     }
     json_decref(root);
     return status->state[0] && status->step >= 0;

@@ -1,4 +1,4 @@
-/* status.json, and the account of time that it holds. */
+/* status.json, and the breakdown of time that it holds. */
 #ifndef TH_FORMATS_STATUS_H
 #define TH_FORMATS_STATUS_H
 
@@ -12,6 +12,7 @@
 /* An empty text, and a negative number, stand for null. */
 typedef struct th_status {
     char state[16]; /* running, finished, stopped or failed */
+    char cause[24]; /* as th_cause_name gives it */
     th_error reason;
     bool cut_off;
     int64_t step;
@@ -19,7 +20,7 @@ typedef struct th_status {
     th_pace pace;
     th_checkpoints checkpoints;
     char best_metric[TH_MAX_NAME + 1];
-    th_account account;
+    th_account breakdown;
     double save_seconds; /* the longest save so far, and the most bytes that one had */
     int64_t save_bytes;
     int64_t replayed_steps;
@@ -30,6 +31,8 @@ typedef struct th_status {
     double started; /* seconds since 1970 */
     double updated;
 } th_status;
+
+const char *th_cause_name(th_cause cause);
 
 /* `values` is the members of a JSON object. */
 void th_status_write(th_buffer *text, const th_status *status, const char *values);
@@ -46,9 +49,9 @@ typedef struct th_time_part_text {
 
 extern const th_time_part_text th_time_parts[TH_TIME_PARTS];
 
-double th_account_total(const th_account *account);
+double th_total_time(const th_account *breakdown);
 
 /* Adds one plain sentence, and returns true, if something else than useful steps dominates. */
-bool th_add_verdict(th_buffer *text, const th_account *account);
+bool th_add_verdict(th_buffer *text, const th_account *breakdown);
 
 #endif

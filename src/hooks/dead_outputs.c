@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <trainhooks/signals.h>
-
 #include "standard.h"
 
 enum {

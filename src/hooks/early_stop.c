@@ -15,7 +15,7 @@ static void finish_if_out_of_patience(th_run *run, const record *kept) {
         char reason[TH_MAX_NAME + 100];
         snprintf(reason, sizeof reason, "early stopping, after %lld scores with no better %s",
                  (long long)kept->waited, th_get_goal(run)->metric);
-        th_finish(run, reason);
+        th_end(run, TH_FINISHED, TH_BY_PATIENCE, reason);
     }
 }
 

@@ -68,7 +68,7 @@ static void ready(th_run *run, void *user) {
     th_recall(run, SUMS_KEY, &self->kept, kept_bytes(self->count));
 }
 
-TH_SELDOM static void end_epoch(th_run *run, epoch_means *self, int64_t next_epoch) {
+static void end_epoch(th_run *run, epoch_means *self, int64_t next_epoch) {
     size_t count = 0;
     for (size_t i = 0; i < self->count; i++) {
         const sum *item = &self->kept.items[i];
@@ -82,8 +82,7 @@ TH_SELDOM static void end_epoch(th_run *run, epoch_means *self, int64_t next_epo
 }
 
 /* Returns NULL for a metric that is left out. */
-__attribute__((noinline)) static sum *find_sum(th_run *run, epoch_means *self,
-                                               const th_metric *metric) {
+static sum *find_sum(th_run *run, epoch_means *self, const th_metric *metric) {
     uint16_t *place = &self->places[metric->index];
     if (*place == 0 && th_matches(th_get_options(run)->log_metrics, metric->name)) {
         add_metric(run, self, metric);
@@ -98,9 +97,7 @@ static void add_values(th_run *run, epoch_means *self) {
     size_t count = th_get_all(run, &values);
     double weight = self->progress->step_samples >= 0 ? (double)self->progress->step_samples : 1;
     for (size_t i = 0; i < count && weight > 0; i++) {
-        /* Values nearly always come in the order in which they first did. */
-        bool in_order = __builtin_expect(self->metrics[i] == values[i].metric, true);
-        sum *item = in_order ? &self->kept.items[i] : find_sum(run, self, values[i].metric);
+        sum *item = find_sum(run, self, values[i].metric);
         if (item) {
             item->total += weight * values[i].value;
             item->weight += weight;
@@ -108,7 +105,7 @@ static void add_values(th_run *run, epoch_means *self) {
     }
 }
 
-TH_EVERY_STEP static void after_step(th_run *run, void *user) {
+static void after_step(th_run *run, void *user) {
     epoch_means *self = user;
     const th_progress *progress = self->progress;
     if (progress->epoch != self->kept.epoch) { /* th_set_step passed over an epoch's last step */

@@ -2,6 +2,7 @@
  * Under a loss scaler it is a skipped step, and only one that lasts fails. Retention meanwhile
  * keeps the newest checkpoint that a finite loss followed. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "standard.h"
@@ -23,41 +24,42 @@ typedef struct guard {
     bool warned;
 } guard;
 
-static void count_overflow(th_run *run, guard *self, const th_value *loss, const char *word) {
+static void take_action(th_run *run, guard *self, const th_value *loss) {
+    char found[TH_MAX_NAME + 64];
+    th_error reason;
+    snprintf(found, sizeof found, "%s is %s at step %lld", loss->metric->name,
+             isnan(loss->value) ? "NaN" : "infinite", (long long)th_step(run));
     bool is_last = th_step(run) == th_get_progress(run)->last_step;
-    if (++self->streak >= (is_last ? CLOSING_STREAK : LASTING_STREAK)) {
-        th_report(run, loss, 1);
-        th_fail(run,
-                "%s is %s at step %lld, and has not been finite %u times in a row, which the loss "
-                "scaler can't mend; lower the learning rate, and use start_from to go back",
-                loss->metric->name, word, (long long)th_step(run), self->streak);
-    }
-}
-
-TH_SELDOM static void take_action(th_run *run, guard *self, const th_value *loss) {
-    const char *word = isnan(loss->value) ? "NaN" : "infinite";
-    if (self->scaled) {
-        count_overflow(run, self, loss, word);
-    } else if (self->fails) {
-        th_report(run, loss, 1);
-        th_fail(run,
-                "%s is %s at step %lld; lower the learning rate, or set on_nonfinite to warn if "
-                "the loop recovers by itself",
-                loss->metric->name, word, (long long)th_step(run));
-    } else if (!self->warned) {
+    if (!self->fails && !self->warned) {
         self->warned = true;
-        th_warn(run, "%s is %s at step %lld; later ones are not reported", loss->metric->name, word,
-                (long long)th_step(run));
+        th_warn(run, "%s; later ones are not reported", found);
     }
+    if (!self->fails ||
+        (self->scaled && ++self->streak < (is_last ? CLOSING_STREAK : LASTING_STREAK))) {
+        return;
+    }
+    if (self->scaled) {
+        snprintf(reason.message, sizeof reason.message,
+                 "%s, and has not been finite %u times in a row, which the loss scaler can't mend; "
+                 "lower the learning rate, and use start_from to go back",
+                 found, self->streak);
+    } else {
+        snprintf(reason.message, sizeof reason.message,
+                 "%s; lower the learning rate, or set on_nonfinite to warn if the loop recovers by "
+                 "itself",
+                 found);
+    }
+    th_report(run, loss, 1);
+    th_end(run, TH_FAILED, TH_BY_NONFINITE, reason.message);
 }
 
-TH_EVERY_STEP static void after_step(th_run *run, void *user) {
+static void after_step(th_run *run, void *user) {
     guard *self = user;
     const th_value *values = NULL;
     size_t count = th_get_all(run, &values);
     for (size_t i = 0; i < count; i++) {
         if (values[i].metric->index == self->loss_index) {
-            if (values[i].value * 0 != 0) { /* isfinite would load two constants */
+            if (!isfinite(values[i].value)) {
                 take_action(run, self, &values[i]);
             } else {
                 self->streak = 0;

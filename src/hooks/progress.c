@@ -70,7 +70,8 @@ static void after_step(th_run *run, void *user) {
         return;
     }
     add_stretch(self, now);
-    th_pace pace = {.last_step = now->last_step,
+    th_pace pace = {.size = sizeof pace,
+                    .last_step = now->last_step,
                     .steps_per_epoch = now->steps_per_epoch,
                     .step_seconds = self->recent.busy_ns / self->recent.steps / 1e9,
                     .samples_per_second = rate(self->recent.samples, self->recent.counted_ns),

@@ -20,7 +20,7 @@ static bool take_file(const th_run *run, const char *name) {
 static void poll_files(th_run *run, void *user) {
     (void)user;
     if (take_file(run, "STOP")) {
-        th_stop(run, "the file STOP");
+        th_end(run, TH_STOPPED, TH_BY_STOP_FILE, "the file STOP");
     }
     if (take_file(run, "SAVE")) {
         th_checkpoint(run);

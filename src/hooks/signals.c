@@ -7,8 +7,6 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include <trainhooks/signals.h>
-
 #include "standard.h"
 
 enum {
@@ -73,7 +71,7 @@ static void handle(int number, siginfo_t *information, void *context) {
     for (size_t i = 0; i < MAX_RUNS; i++) {
         th_run *run = runs[i];
         if (run) {
-            th_stop(run, received->name);
+            th_end(run, TH_STOPPED, TH_BY_SIGNAL, received->name);
         }
     }
     handlers_running--;

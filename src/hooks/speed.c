@@ -38,7 +38,7 @@ static void report_window(th_run *run, speed *self) {
     self->logged = now;
 }
 
-TH_EVERY_STEP static void after_step(th_run *run, void *user) {
+static void after_step(th_run *run, void *user) {
     speed *self = user;
     if (th_step_times_add(&self->times) && th_due(run, TH_LOG)) {
         report_window(run, self);

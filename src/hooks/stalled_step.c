@@ -5,17 +5,13 @@ enum {
     ITERATIONS = 20
 };
 
-TH_SELDOM static void warn(th_run *run) {
-    th_warn(run,
-            "the global step has stood still at %lld for %d iterations; check that the "
-            "optimiser advances the count that th_set_step is given",
-            (long long)th_step(run) - 1, ITERATIONS);
-}
-
-TH_EVERY_STEP static void after_step(th_run *run, void *user) {
+static void after_step(th_run *run, void *user) {
     const th_progress *progress = user;
     if (progress->repeats == ITERATIONS) {
-        warn(run);
+        th_warn(run,
+                "the global step has stood still at %lld for %d iterations; check that the "
+                "optimiser advances the count that th_set_step is given",
+                (long long)th_step(run) - 1, ITERATIONS);
     }
 }
 

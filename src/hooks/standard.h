@@ -4,20 +4,14 @@
 #define TH_HOOKS_STANDARD_H
 
 #include <trainhooks.h>
+#include <trainhooks/hook_support.h>
 
 #define TH_NS_A_SECOND INT64_C(1000000000)
-
-/* Callbacks that run at every step lie side by side with the boundary's own code. What they seldom
- * do is in functions of its own, out of the way. The fields that they use come first in `user`,
- * since the boundary fetches its first 192 bytes ahead. */
-#define TH_EVERY_STEP __attribute__((hot))
-#define TH_SELDOM __attribute__((cold, noinline))
 
 void th_add_benchmark(th_run *run);
 void th_add_early_stop(th_run *run);
 void th_add_epoch_means(th_run *run);
 void th_add_limits(th_run *run);
-void th_add_logging(th_run *run);
 void th_add_max_time(th_run *run);
 void th_add_nonfinite_guard(th_run *run);
 void th_add_perplexity(th_run *run);

@@ -7,7 +7,6 @@ void th_step_times_init(th_step_times *times, const th_run *run) {
     times->progress = th_get_progress(run);
     times->warmup_steps = th_get_options(run)->warmup_steps;
     times->counting = times->warmup_steps == 0;
-    times->ns_a_second = TH_NS_A_SECOND;
     const th_options *options = th_get_options(run);
     times->mfu_a_sample = options->flops_per_sample / fabs(options->peak_flops) / th_ranks(run);
     times->mfu_a_token = options->flops_per_token / fabs(options->peak_flops) / th_ranks(run);

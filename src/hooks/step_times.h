@@ -32,7 +32,6 @@ typedef struct th_step_times {
     int64_t warmup_steps;
     th_totals start; /* where timing began, and where counting did */
     bool counting;
-    double ns_a_second;  /* as a constant it would lie on a page that a step has no other use for */
     double mfu_a_sample; /* at one a second; positive where the options give it */
     double mfu_a_token;
 
@@ -45,7 +44,7 @@ typedef struct th_step_times {
 /* `times` starts as zeros. */
 void th_step_times_init(th_step_times *times, const th_run *run);
 
-TH_SELDOM void th_follow_warmup(th_step_times *times);
+void th_follow_warmup(th_step_times *times);
 
 static inline size_t th_bucket_of(int64_t nanoseconds) {
     uint64_t value = nanoseconds > 0 ? (uint64_t)nanoseconds : 0;
@@ -88,12 +87,12 @@ static inline th_rates th_rates_between(const th_step_times *times, const th_tot
     th_rates rates = {.has_samples = nanoseconds > 0 && to->samples > 0,
                       .has_tokens = nanoseconds > 0 && to->tokens > 0};
     if (rates.has_samples) {
-        rates.samples = (to->samples - from->samples) * times->ns_a_second / nanoseconds;
+        rates.samples = (to->samples - from->samples) * 1e9 / nanoseconds;
         rates.has_mfu = times->mfu_a_sample > 0;
         rates.mfu = rates.samples * times->mfu_a_sample;
     }
     if (rates.has_tokens) {
-        rates.tokens = (to->tokens - from->tokens) * times->ns_a_second / nanoseconds;
+        rates.tokens = (to->tokens - from->tokens) * 1e9 / nanoseconds;
     }
     if (rates.has_tokens && times->mfu_a_token > 0) {
         rates.has_mfu = true;

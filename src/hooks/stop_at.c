@@ -5,7 +5,7 @@ static void after_step(th_run *run, void *user) {
     (void)user;
     int64_t step = th_get_options(run)->stop_at;
     if (th_step(run) >= step && th_get_progress(run)->start_step < step) {
-        th_stop(run, "reached stop_at");
+        th_end(run, TH_STOPPED, TH_BY_STOP_AT, "reached stop_at");
     }
 }
 

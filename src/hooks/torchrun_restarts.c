@@ -58,7 +58,7 @@ static void heed_note(th_run *run, attempt *self) {
         char reason[2 * sizeof line];
         snprintf(reason, sizeof reason, "torchrun restarted a job that had stopped:%s",
                  first_reason);
-        th_stop(run, reason);
+        th_end(run, TH_STOPPED, TH_BY_EARLIER_STOP, reason);
     }
 }
 

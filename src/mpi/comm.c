@@ -34,6 +34,11 @@ static bool all_gather(void *user, const void *mine, void *all, size_t bytes) {
                                              ((mpi_comm *)user)->communicator) == MPI_SUCCESS;
 }
 
+static bool gather(void *user, const void *mine, void *all, size_t bytes) {
+    return mpi_is_running() && MPI_Gather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, 0,
+                                          ((mpi_comm *)user)->communicator) == MPI_SUCCESS;
+}
+
 /* MPI_Comm_free is collective in name, but the standard expects it to be local, so it waits for no
  * rank. Duplicates left for MPI_Finalize would run out: MPICH has about 2,000. */
 static void release(void *user) {
@@ -55,7 +60,7 @@ const th_comm *th_mpi_comm(MPI_Comm communicator) {
     }
     MPI_Comm_set_errhandler(self->communicator, MPI_ERRORS_RETURN);
     self->table = TH_COMM(.user = self, .all_reduce = all_reduce, .broadcast = broadcast,
-                          .all_gather = all_gather, .release = release);
+                          .all_gather = all_gather, .release = release, .gather = gather);
     MPI_Comm_rank(self->communicator, &self->table.rank);
     MPI_Comm_size(self->communicator, &self->table.ranks);
     return &self->table;

@@ -78,3 +78,19 @@ void th_buffer_free(th_buffer *buffer) {
     free(buffer->data);
     *buffer = (th_buffer){0};
 }
+
+void *th_allocate_owned(th_buffer *owned, size_t bytes) {
+    void *block = bytes < SIZE_MAX / 2 ? calloc(1, bytes + 1) : NULL;
+    if (block && !th_buffer_add(owned, &block, sizeof block)) {
+        free(block);
+        return NULL;
+    }
+    return block;
+}
+
+void th_free_all(th_buffer *owned) {
+    for (size_t i = 0; i < TH_ITEM_COUNT(void *, *owned); i++) {
+        free(TH_ITEMS(void *, *owned)[i]);
+    }
+    th_buffer_free(owned);
+}

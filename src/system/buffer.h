@@ -42,6 +42,10 @@ const char *th_buffer_text(th_buffer *buffer);
 
 void th_buffer_free(th_buffer *buffer);
 
+/* Zeroed memory that th_free_all frees, with `owned`, which lists it. NULL if memory is short. */
+void *th_allocate_owned(th_buffer *owned, size_t bytes);
+void th_free_all(th_buffer *owned);
+
 /* A buffer that holds an array of one type. */
 #define TH_ITEMS(type, buffer) ((type *)(void *)(buffer).data)
 #define TH_ITEM_COUNT(type, buffer) ((buffer).length / sizeof(type))

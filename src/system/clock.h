@@ -23,6 +23,16 @@ static inline int64_t th_wall_ns(void) {
     return th_read_clock(CLOCK_REALTIME);
 }
 
+/* A run's own clock. */
+typedef struct th_run_clock {
+    int64_t (*read)(void); /* NULL for the monotonic clock */
+    int64_t origin_ns;
+} th_run_clock;
+
+static inline int64_t th_elapsed_ns(const th_run_clock *clock) {
+    return (clock->read ? clock->read() : th_monotonic_ns()) - clock->origin_ns;
+}
+
 static inline double th_seconds(int64_t nanoseconds) {
     return (double)nanoseconds / 1e9;
 }

@@ -1,7 +1,5 @@
 #include "system/memory.h"
 
-#include <link.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #ifdef __SSE2__
@@ -131,33 +129,6 @@ void th_unmap(char *memory, size_t bytes) {
     if (memory) {
         munmap(memory, bytes);
     }
-}
-
-static struct dl_phdr_info executable;
-
-static int note_first_object(struct dl_phdr_info *object, size_t size, void *unused) {
-    (void)size, (void)unused;
-    executable.dlpi_addr = object->dlpi_addr;
-    executable.dlpi_phdr = object->dlpi_phdr;
-    executable.dlpi_phnum = object->dlpi_phnum;
-    return 1; /* the libraries that follow can be unloaded */
-}
-
-static void find_executable(void) {
-    dl_iterate_phdr(note_first_object, NULL);
-}
-
-bool th_is_constant(const void *address) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, find_executable);
-    for (size_t i = 0; i < executable.dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &executable.dlpi_phdr[i];
-        uintptr_t offset = (uintptr_t)address - executable.dlpi_addr - segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W) && offset < segment->p_memsz) {
-            return true;
-        }
-    }
-    return false;
 }
 
 void th_copy_past_cache(char *destination, const char *source, size_t bytes) {

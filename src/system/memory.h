@@ -22,10 +22,6 @@ bool th_read_figure(const char *path, const char *key, uint64_t *value);
 char *th_map_warm(size_t bytes);
 void th_unmap(char *memory, size_t bytes);
 
-/* Whether `address` is in the executable's read-only image, as its string literals are. What is
- * there never changes. */
-bool th_is_constant(const void *address);
-
 /* As memcpy, for a copy that won't be read soon: large ones leave the processor's cache alone. */
 void th_copy_past_cache(char *destination, const char *source, size_t bytes);
 

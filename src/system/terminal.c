@@ -1,18 +1,21 @@
 #include "system/terminal.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "system/clock.h"
 #include "system/text.h"
+#include "system/threads.h"
 
 #define CLEAR_TO_END "\033[K"
 
+#define MOST_UNWRITTEN_NOTICES 100
+
 static atomic_bool live_line_shown;
+static atomic_bool is_stalled;
+static atomic_int unwritten_notices;
 
 bool th_terminal_is_live(int file) {
     const char *kind = getenv("TERM");
@@ -56,28 +59,15 @@ size_t th_text_width(const char *text) {
     return width;
 }
 
-static bool write_whole(const th_buffer *text) {
+static void write_and_free(th_buffer *text) {
     for (size_t done = 0; done < text->length;) {
         ssize_t count = write(STDERR_FILENO, text->data + done, text->length - done);
         if (count < 0 && errno != EINTR) {
-            return false;
+            break;
         }
         done += count > 0 ? (size_t)count : 0;
     }
-    return true;
-}
-
-/* Ctrl-C on `train | tee log` ends tee first, and SIGPIPE must not then end us before the save. */
-static void write_and_free(th_buffer *text) {
-    sigset_t pipe_signal;
-    sigset_t previous;
-    sigemptyset(&pipe_signal);
-    sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, &previous);
-    if (!write_whole(text) && errno == EPIPE) {
-        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    is_stalled = false;
     th_buffer_free(text);
 }
 
@@ -104,21 +94,49 @@ void th_add_date(th_buffer *line, int64_t time_ns) {
     th_buffer_add(line, date, strftime(date, sizeof date, "%Y-%m-%d %H:%M:%S  ", &local));
 }
 
-void th_terminal_notice(const char *label, const char *text) {
+static void *write_notice(void *text) {
+    th_terminal_line(text);
+    free(text);
+    unwritten_notices--;
+    return NULL;
+}
+
+/* A terminal can be paused, and a file's disk stuck, so the write gets a thread that can be left.
+ * That thread also takes no SIGPIPE, which would end the job before its save. */
+static void give_notice(const char *label, const char *text, int64_t patience_ns) {
+    if (unwritten_notices >= MOST_UNWRITTEN_NOTICES) {
+        return;
+    }
     th_buffer line = {0};
     if (!th_terminal_is_live(STDERR_FILENO)) {
         th_add_date(&line, th_wall_ns());
     }
     th_buffer_print(&line, "trainhooks: %s: ", label);
     th_add_printable(&line, text);
-    th_terminal_line(th_buffer_text(&line));
-    th_buffer_free(&line);
+    pthread_t thread;
+    struct timespec until =
+        th_timespec(th_wall_ns() + (is_stalled && unwritten_notices > 0 ? 0 : patience_ns));
+    if (!line.data) {
+        return;
+    }
+    th_buffer_text(&line);
+    unwritten_notices++;
+    if (!th_start_thread(&thread, write_notice, line.data, &(th_error){""})) {
+        write_notice(line.data);
+    } else if (pthread_timedjoin_np(thread, NULL, &until) != 0) {
+        is_stalled = unwritten_notices > 0;
+        pthread_detach(thread);
+    }
+}
+
+void th_terminal_notice(const char *label, const char *text) {
+    give_notice(label, text, 2 * TH_SECOND);
 }
 
 void th_deliver_error(const th_error *error, th_error *destination) {
     if (destination) {
         *destination = *error;
     } else {
-        th_terminal_notice("error", error->message);
+        give_notice("error", error->message, 30 * TH_SECOND);
     }
 }

@@ -15,7 +15,8 @@ void th_add_printable(th_buffer *line, const char *text);
 /* The most columns that printable text can take. */
 size_t th_text_width(const char *text);
 
-/* Writes printable text as a whole line, in place of the live line. A closed pipe is ignored. */
+/* Writes printable text as a whole line, in place of the live line. This and the next can block for
+ * ever, so they are for the console's own thread. */
 void th_terminal_line(const char *text);
 
 /* Draws the live line; an empty text removes it. */
@@ -25,7 +26,7 @@ void th_terminal_live_line(const char *text);
 void th_add_date(th_buffer *line, int64_t time_ns);
 
 /* Writes "trainhooks: LABEL: TEXT" as a line, made printable, and dated unless it is watched live.
- */
+ * It waits only a moment for a terminal that takes no output. */
 void th_terminal_notice(const char *label, const char *text);
 
 /* Hands a message to the caller's `destination` or, if that is NULL, to standard error. */

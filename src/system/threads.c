@@ -89,15 +89,16 @@ int64_t th_pulse_beat(th_pulse *pulse) {
     return now;
 }
 
-bool th_pulse_stopped(th_pulse *pulse) {
+bool th_pulse_stopped(th_pulse *pulse, int64_t most_ns) {
+    int64_t timeout_ns = pulse->timeout_ns < most_ns ? pulse->timeout_ns : most_ns;
     int64_t last = atomic_load_explicit(&pulse->last_ns, memory_order_relaxed);
-    if (th_read_clock(CLOCK_MONOTONIC_COARSE) - last <= pulse->timeout_ns) {
+    if (th_read_clock(CLOCK_MONOTONIC_COARSE) - last <= timeout_ns) {
         return false;
     }
     /* A job that the scheduler suspended also wakes to an old beat, so a new suspect gets a moment
      * to show that it lives. */
     if (atomic_load(&pulse->doubted_ns) != last) {
-        th_sleep(pulse->timeout_ns / 16);
+        th_sleep(timeout_ns / 16);
         atomic_store(&pulse->doubted_ns, last);
     }
     return atomic_load_explicit(&pulse->last_ns, memory_order_relaxed) == last;
@@ -138,19 +139,14 @@ bool th_job_is_busy_after(th_job *job, int64_t nanoseconds) {
         th_monitor_wait(&job->monitor, until_ns - th_monotonic_ns());
     }
     th_monitor_leave(&job->monitor);
-    return job->running && !th_pulse_stopped(&job->pulse);
+    return job->running && !th_pulse_stopped(&job->pulse, INT64_MAX);
 }
 
 bool th_job_finish(th_job *job) {
-    while (job->running) {
-        if (th_pulse_stopped(&job->pulse) && job->running) {
-            return false;
-        }
-        th_monitor_enter(&job->monitor);
-        if (job->running) {
-            th_monitor_wait(&job->monitor, 50 * TH_MILLISECOND);
-        }
-        th_monitor_leave(&job->monitor);
+    while (th_job_is_busy_after(job, 50 * TH_MILLISECOND)) {
+    }
+    if (job->running) {
+        return false;
     }
     if (job->started) {
         pthread_join(job->thread, NULL);

@@ -36,8 +36,9 @@ typedef struct th_pulse {
 
 /* Returns the time, to a few milliseconds. */
 int64_t th_pulse_beat(th_pulse *pulse);
-/* Whether the last beat is older than the time-out. May sleep, once for each such beat. */
-bool th_pulse_stopped(th_pulse *pulse);
+/* Whether the last beat is older than the time-out, or than `most_ns` if that is less. May sleep,
+ * once for each such beat. */
+bool th_pulse_stopped(th_pulse *pulse, int64_t most_ns);
 
 /* Work on a thread of its own, which may get stuck. One job can be run again and again. */
 typedef struct th_job {

@@ -14,6 +14,7 @@
 #include <cmocka.h>
 
 #include <trainhooks.h>
+#include <trainhooks/hook_support.h>
 
 /* So that no launcher or option of the outside is seen. */
 int clear_environment(void **state);

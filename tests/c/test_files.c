@@ -80,15 +80,13 @@ CASE(safetensors_heads_are_checked_before_use) {
 
 static th_buffer manifest_text(const char *log_name) {
     th_file_seal seals[2] = {{10, 1}, {20, 2}};
-    th_manifest manifest = {.step = 7,
+    th_manifest manifest = {.point = {.step = 7, .hook_memory = json_object(), .logs = {.count = 1}},
                             .ranks = 2,
                             .state = {4096, 0xABCDEF01},
                             .rank_files = seals,
-                            .logs = {.count = 1},
                             .scores = json_pack("{s:f}", "eval/loss", 0.1),
-                            .run = json_object(),
-                            .hooks = json_object()};
-    snprintf(manifest.logs.items[0].name, sizeof manifest.logs.items[0].name, "%s", log_name);
+                            .run = json_object()};
+    snprintf(manifest.point.logs.items[0].name, sizeof manifest.point.logs.items[0].name, "%s", log_name);
     th_buffer text = {0};
     th_manifest_write(&text, &manifest);
     manifest.rank_files = NULL;

@@ -2,7 +2,7 @@
 #include <fcntl.h>
 
 #include "harness.h"
-#include "sinks/log_file.h"
+#include "logs/marks.h"
 #include "system/files.h"
 
 static void add_line(th_log_file *log, const char *line) {
@@ -12,25 +12,25 @@ static void add_line(th_log_file *log, const char *line) {
 
 CASE(a_seal_does_not_hide_an_error_that_the_writer_was_told_of) {
     th_pulse pulse = {0};
-    th_outputs outputs = {.folder = ".", .pulse = &pulse};
-    th_log_marks marks = {.number = 1};
-    th_log_file log;
+    th_outputs outputs = {.folder = "."};
+    th_log_mark mark;
+    th_log_file log = {.pulse = &pulse};
     th_log_file_start(&log, &outputs, "log", th_read_whole_line);
     add_line(&log, "one\n");
     add_line(&log, "two\n");
-    th_log_file_mark(&log, &marks);
+    th_log_file_mark(&log, 1);
 
     int file = open("log", O_WRONLY);
     assert_true(th_close_file(file, th_write_at(file, "", 1, 5)));
     log.in_doubt = true; /* as after a write that reported this loss */
-    th_seal_log_marks(&outputs, &marks);
+    th_seal_mark(&log, 1, &mark);
     add_line(&log, "three\n");
     th_log_file_close(&log);
 
     th_buffer text = {0};
     assert_true(th_read_file("log", 100, &text));
     assert_string_equal(th_buffer_text(&text), "one\nthree\n");
-    assert_int_equal(outputs.dropped, 1);
+    assert_int_equal(outputs.tallies.dropped, 1);
     th_buffer_free(&text);
 }
 

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "harness.h"
-#include "sinks/outputs.h"
+#include "logs/outputs.h"
 
 static th_status status(void) {
     th_status found;

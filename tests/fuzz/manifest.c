@@ -19,7 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         th_manifest again;
         th_manifest_write(&written, &manifest);
         require(th_manifest_read(written.data, written.length, &again, &error) == TH_SOUND);
-        require(again.step == manifest.step && again.ranks == manifest.ranks);
+        require(again.point.step == manifest.point.step && again.ranks == manifest.ranks);
         th_manifest_free(&again);
         th_buffer_free(&written);
     }

@@ -1,7 +1,7 @@
 /* Prints the option table as docs/options.md has it. */
 #include <stdio.h>
 
-#include "core/option_table.h"
+#include "options/table.h"
 
 int main(void) {
     static const char *const types[] = {"text", "choice",    "cadence",  "duration",

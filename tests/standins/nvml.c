@@ -14,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "gauges/nvml.h"
+#include "observe/nvml.h"
 
 #define SAME_FIELD(ours, field, theirs, their_field)                                               \
     _Static_assert(sizeof(ours) == sizeof(theirs) &&                                               \

@@ -1,0 +1,22 @@
+/* Where a launch's state comes from. Rank 0 picks, and every rank loads and verifies. */
+#ifndef TH_CHECKPOINT_CHOICE_H
+#define TH_CHECKPOINT_CHOICE_H
+
+#include "checkpoint/catalog.h"
+#include "checkpoint/loading.h"
+
+typedef struct th_choice {
+    bool resumed;        /* `reader` is a checkpoint's; if not, its path is the weights' or empty */
+    bool own;            /* it is in this run's folder */
+    bool named;          /* start_from chose it */
+    bool start_is_spent; /* start_from took effect in an earlier launch */
+    th_checkpoint_reader reader;
+} th_choice;
+
+/* Fills in rank 0's catalog. Then loads the newest whole checkpoint, or the one that start_from
+ * names. With neither, broadcasts the state and loads weights_from. Changes nothing on the disk.
+ * `choice` starts as zeros; close its reader whatever the result. Collective. */
+bool th_choose_and_load(const th_loader *loader, th_catalog *catalog, th_choice *choice,
+                        th_error *error);
+
+#endif

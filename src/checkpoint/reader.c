@@ -1,0 +1,46 @@
+#include "checkpoint/reader.h"
+
+#include <errno.h>
+
+#include "system/text.h"
+
+th_verdict th_reader_open(th_checkpoint_reader *reader, const char *path, int64_t step,
+                          th_error *error) {
+    *reader = (th_checkpoint_reader){.path = th_absolute(path)};
+    th_path file = th_join(path, TH_MANIFEST_FILE);
+    if (!th_read_file(file.text, TH_MAX_MANIFEST_BYTES, &reader->text)) {
+        th_verdict verdict = errno == EFBIG || errno == ENOENT ? TH_DAMAGED : TH_UNUSABLE;
+        th_file_error(error, "read", file.text);
+        return verdict;
+    }
+    th_verdict verdict = th_manifest_read(th_buffer_text(&reader->text), reader->text.length,
+                                          &reader->manifest, error);
+    if (verdict == TH_SOUND && step >= 0 && reader->manifest.point.step != step) {
+        th_set_error(error, "it is that of step %lld", (long long)reader->manifest.point.step);
+        verdict = TH_DAMAGED;
+    }
+    if (verdict != TH_SOUND) {
+        th_set_error(error, "%s %s: %s", file.text,
+                     verdict == TH_DAMAGED ? "is damaged" : "can't be used", error->message);
+    }
+    return verdict;
+}
+
+th_verdict th_reader_open_file(const th_checkpoint_reader *reader, int64_t rank,
+                               th_state_file *file, th_error *error) {
+    const char *path = reader->path.text;
+    if (reader->is_bare_file) {
+        return th_state_file_open(file, path, NULL, error);
+    }
+    if (rank == TH_SHARED_FILE) {
+        return th_state_file_open(file, th_join(path, TH_STATE_FILE).text, &reader->manifest.state,
+                                  error);
+    }
+    return th_state_file_open(file, th_join(path, th_rank_file_name(rank).text).text,
+                              &reader->manifest.rank_files[rank], error);
+}
+
+void th_reader_close(th_checkpoint_reader *reader) {
+    th_manifest_free(&reader->manifest);
+    th_buffer_free(&reader->text);
+}

@@ -1,0 +1,392 @@
+#include "checkpoint/save.h"
+
+#include <stdlib.h>
+
+#include "system/terminal.h"
+#include "system/text.h"
+
+#define FIRST_RETRY_NS TH_SECOND
+#define LONGEST_RETRY_NS (600 * TH_SECOND)
+
+/* The jobs, on the saver thread. */
+
+/* A job that was left behind may wake when the folder is another launch's. */
+static bool may_write(th_saver *saver) {
+    return (!saver->closed && th_lease_holds(saver->logs->outputs.lease)) ||
+           th_set_error(&saver->error, "the folder has been taken over by another job");
+}
+
+static bool commit(th_saver *saver) {
+    th_pulse *pulse = &saver->job.pulse;
+    th_collect_marks(&saver->logs->writer, saver->marks, pulse, &saver->manifest.point.logs);
+    th_pulse_beat(pulse);
+    if (!may_write(saver) || !th_catalog_commit(&saver->catalog, &saver->manifest, &saver->error)) {
+        return false;
+    }
+    th_pulse_beat(pulse);
+    const th_options *options = &saver->settings->options;
+    th_retention retention = {options->keep_last, options->keep_best, saver->last_finite_step};
+    th_error error;
+    if (!th_catalog_prune(&saver->catalog, retention, &error)) {
+        th_give_warning(saver->incidents, "an old checkpoint stays for now: %s", error.message);
+    }
+    return true;
+}
+
+static bool commits_alone(const th_saver *saver) {
+    return saver->group->ranks == 1 || !saver->state->has_rank_files;
+}
+
+static bool write_files(th_saver *saver) {
+    th_path folder = th_join(saver->settings->folder.text, TH_CHECKPOINTS_FOLDER);
+    th_path checkpoint = th_join(folder.text, th_step_folder_name(saver->manifest.point.step).text);
+    th_refresh_folder(folder.text); /* rank 0 may have superseded a checkpoint of this name */
+    bool is_new =
+        !th_exists(th_join(checkpoint.text, TH_MANIFEST_FILE).text) ||
+        th_set_error(&saver->error, "%s exists already, and is not written over", checkpoint.text);
+    if (!is_new || !may_write(saver)) {
+        th_staging_cancel(&saver->snapshot.staging);
+        return false;
+    }
+    if (!th_snapshot_write(&saver->snapshot, checkpoint.text, &saver->error)) {
+        return false;
+    }
+    saver->manifest.state = saver->snapshot.files[0].seal;
+    if (commits_alone(saver) && saver->manifest.rank_files) {
+        saver->manifest.rank_files[0] = saver->snapshot.files[1].seal;
+    }
+    return !commits_alone(saver) || commit(saver);
+}
+
+static void time_job(th_saver *saver, bool (*work)(th_saver *saver)) {
+    int64_t began_ns = th_monotonic_ns();
+    saver->succeeded = work(saver);
+    saver->job_ns += th_monotonic_ns() - began_ns;
+}
+
+static void write_job(void *saver) {
+    time_job(saver, write_files);
+}
+
+static void commit_job(void *saver) {
+    time_job(saver, commit);
+}
+
+static void clear_job(void *argument) {
+    th_saver *saver = argument;
+    th_error ignored; /* the next launch clears what is left */
+    if (th_lease_holds(saver->logs->outputs.lease)) {
+        th_catalog_clear_unfinished(&saver->catalog, saver->manifest.point.step, &ignored);
+    }
+}
+
+/* The rest is on the loop's thread. */
+
+static int64_t now_ns(const th_saver *saver) {
+    return th_elapsed_ns(saver->logs->writer.clock);
+}
+
+bool th_saver_init(th_saver *saver, th_error *error) {
+    saver->saved_step = TH_UNSET;
+    saver->snapshot.staging.saver = &saver->job;
+    saver->leaders =
+        (th_leaders){.goal = saver->settings->goal, .places = saver->settings->options.keep_best};
+    th_job_init(&saver->job, 4 * saver->settings->disk_timeout_ns);
+    return th_memory_add(saver->memory, "core/saving", &saver->history, sizeof saver->history,
+                         error) &&
+           th_memory_add(saver->memory, "core/saving/bytes", &saver->measured_bytes,
+                         sizeof saver->measured_bytes, error);
+}
+
+static void report_catalog(th_saver *saver) {
+    if (saver->group->rank == 0 && !saver->left_behind) {
+        th_checkpoints checkpoints = th_catalog_describe(&saver->catalog);
+        th_post_data(saver->logs, TH_RECORD_CHECKPOINT, &checkpoints, sizeof checkpoints);
+        th_find_leaders(&saver->leaders, &saver->catalog);
+    }
+}
+
+static void note_cost(th_saver *saver, int64_t took_ns, int64_t bytes) {
+    saver->history.longest_ns =
+        took_ns > saver->history.longest_ns ? took_ns : saver->history.longest_ns;
+    saver->measured_bytes = bytes > saver->measured_bytes ? bytes : saver->measured_bytes;
+    saver->logs->outputs.tallies.save_ns = saver->history.longest_ns;
+    saver->logs->outputs.tallies.save_bytes = saver->measured_bytes;
+}
+
+void th_saver_note_time(th_saver *saver, int64_t took_ns) {
+    if (!saver->amending) {
+        note_cost(saver, took_ns, saver->state_bytes);
+    }
+}
+
+static void take_as_newest(th_saver *saver, th_manifest *manifest, int64_t step, bool finished) {
+    th_manifest_free(&saver->saved);
+    saver->saved = *manifest;
+    *manifest = (th_manifest){0};
+    saver->saved_step = step;
+    saver->saved_as_finished = finished;
+}
+
+void th_saver_resume(th_saver *saver, th_manifest *restored, bool is_own) {
+    take_as_newest(saver, restored, is_own ? restored->point.step : TH_UNSET,
+                   is_own && json_is_string(json_object_get(restored->run, "finished")));
+    /* A checkpoint can't know how long its own save took, so status.json says. */
+    note_cost(saver, saver->logs->outputs.tallies.save_ns, saver->logs->outputs.tallies.save_bytes);
+    saver->last_finite_step = saver->history.last_finite_step;
+    report_catalog(saver);
+}
+
+/* Every rank lists all of its state, whatever it writes, since a provider may hold collectives. */
+static bool list_state(th_saver *saver, th_tensors *shared, th_tensors *own, th_error *error) {
+    th_tensors unwritten[2] = {0};
+    shared = shared ? shared : &unwritten[0];
+    own = own ? own : &unwritten[1];
+    bool ok = th_list_state(saver->state, shared, own, error);
+    saver->state_bytes =
+        (int64_t)(th_tensors_bytes(shared) + th_tensors_bytes(own) * (uint64_t)saver->group->ranks);
+    th_tensors_free(&unwritten[0]);
+    th_tensors_free(&unwritten[1]);
+    return ok;
+}
+
+void th_saver_survey(th_saver *saver) {
+    th_error error;
+    if (!list_state(saver, NULL, NULL, &error)) {
+        th_request_failure(saver->group->requests, "%s", error.message);
+    }
+}
+
+bool th_saver_prepare(th_saver *saver, th_error *error) {
+    th_snapshot *snapshot = &saver->snapshot;
+    int rank = saver->group->rank;
+    bool has_own = saver->state->has_rank_files;
+    th_snapshot_clear(snapshot);
+    th_tensors *shared = rank == 0 ? th_snapshot_add_file(snapshot, TH_STATE_FILE) : NULL;
+    th_tensors *own = has_own ? th_snapshot_add_file(snapshot, th_rank_file_name(rank).text) : NULL;
+    if (!list_state(saver, shared, own, error)) {
+        return th_request_failure(saver->group->requests, "%s", error->message);
+    }
+    int64_t mebibytes = saver->settings->options.snapshot_mib;
+    uint64_t most = mebibytes > 0 && mebibytes < INT32_MAX ? (uint64_t)mebibytes << 20 : 0;
+    int sharers = has_own && saver->topology->local_ranks > 1 ? saver->topology->local_ranks : 1;
+    return th_staging_prepare(&snapshot->staging, th_snapshot_bytes(snapshot), most, sharers,
+                              error);
+}
+
+static void start_job(th_saver *saver, void (*job)(void *saver)) {
+    saver->succeeded = false;
+    th_job_start(&saver->job, job, saver, &saver->error);
+}
+
+/* Returns false if the job is stuck. */
+static bool finish_job(th_saver *saver) {
+    if (!saver->left_behind && !th_job_finish(&saver->job)) {
+        saver->left_behind = true;
+        th_staging_cancel(&saver->snapshot.staging);
+    }
+    return !saver->left_behind;
+}
+
+static void describe_step(th_saver *saver) {
+    th_manifest *manifest = &saver->manifest;
+    const th_save_order *order = &saver->order;
+    const th_options *options = &saver->settings->options;
+    saver->history.periodic_saves += order->periodic;
+    saver->history.last_finite_step = saver->last_finite_step;
+    manifest->permanent |= order->periodic && options->keep_every > 0 &&
+                           saver->history.periodic_saves % options->keep_every == 0;
+    if (th_would_lead(&saver->leaders, order->score)) {
+        th_format(manifest->ranked_by, sizeof manifest->ranked_by, "%s", options->best_metric);
+        th_add_leader(&saver->leaders, order->score);
+    }
+    manifest->scores = json_incref(order->scores);
+    manifest->run = json_incref(order->metadata);
+    manifest->point.epochs_done = order->epochs_done;
+    manifest->point.hook_memory = th_memory_store(saver->memory);
+    saver->marks = th_request_marks(&saver->logs->writer);
+}
+
+static bool start_manifest(th_saver *saver) {
+    th_manifest *manifest = &saver->manifest;
+    const th_manifest *saved = &saver->saved;
+    bool has_rank_files =
+        saver->amending ? saved->rank_files != NULL : saver->state->has_rank_files;
+    th_manifest_free(manifest);
+    manifest->point.step = saver->order.step;
+    manifest->ranks = saver->amending ? saved->ranks : saver->group->ranks;
+    if (saver->amending) {
+        manifest->state = saved->state;
+        manifest->permanent = saved->permanent;
+        memcpy(manifest->ranked_by, saved->ranked_by, sizeof saved->ranked_by);
+        json_object_update_missing(saver->order.scores, saved->scores);
+    }
+    if (saver->group->rank == 0) {
+        describe_step(saver);
+    }
+    manifest->rank_files =
+        has_rank_files ? calloc((size_t)manifest->ranks, sizeof(th_file_seal)) : NULL;
+    if (manifest->rank_files && saver->amending) {
+        memcpy(manifest->rank_files, saved->rank_files,
+               (size_t)saved->ranks * sizeof(th_file_seal));
+    }
+    return manifest->rank_files || !has_rank_files ||
+           th_set_error(&saver->error, "no memory for the manifest");
+}
+
+static void take_snapshot(th_saver *saver) {
+    th_error error;
+    start_job(saver, write_job);
+    th_copy_result result =
+        saver->job.started ? th_snapshot_copy(&saver->snapshot, &error) : TH_COPIED;
+    if (result != TH_COPIED && finish_job(saver) && result == TH_PROVIDER_FAILED) {
+        saver->error = error;
+    }
+    if (result == TH_PROVIDER_FAILED) {
+        th_request_failure(saver->group->requests, "%s", error.message);
+    }
+}
+
+static void begin_first_stage(th_saver *saver) {
+    saver->succeeded = false;
+    saver->job_ns = 0;
+    bool ready = start_manifest(saver);
+    if (!saver->amending) {
+        ready = th_saver_prepare(saver, &saver->error) && ready;
+    }
+    if (ready && !saver->amending && saver->snapshot.file_count > 0) {
+        take_snapshot(saver);
+    } else if (ready && saver->group->rank == 0) {
+        start_job(saver, commit_job);
+    } else {
+        saver->succeeded = ready;
+    }
+}
+
+void th_saver_start(th_saver *saver, th_save_order order) {
+    int64_t began_ns = now_ns(saver);
+    saver->order = order;
+    saver->amending = saver->saved_step == order.step;
+    saver->stage = saver->amending || commits_alone(saver) ? TH_SAVE_COMMITTING : TH_SAVE_WRITING;
+    saver->retry_ns = 0;
+    saver->left_behind = saver->left_behind && saver->job.running;
+    saver->order.periodic &= !saver->left_behind && saver->group->rank == 0;
+    if (!saver->left_behind) {
+        begin_first_stage(saver);
+    } else if (!saver->amending) {
+        th_saver_survey(saver); /* as the other ranks list their state now */
+    }
+    json_decref(order.scores);
+    json_decref(order.metadata);
+    saver->pause_ns = now_ns(saver) - began_ns;
+}
+
+static bool local_result(const th_saver *saver, th_error *error) {
+    if (saver->left_behind) {
+        return th_set_error(error,
+                            "a write in %s/" TH_CHECKPOINTS_FOLDER " has been stuck for over "
+                            "%g s (4 x disk_timeout)",
+                            saver->settings->folder.text, th_seconds(saver->job.pulse.timeout_ns));
+    }
+    *error = saver->error;
+    return saver->succeeded;
+}
+
+static void begin_commit(th_saver *saver) {
+    const th_snapshot *snapshot = &saver->snapshot;
+    th_part own = {&snapshot->files[snapshot->file_count - 1].seal, sizeof(th_file_seal)};
+    th_part *seals = NULL;
+    saver->stage = TH_SAVE_COMMITTING;
+    saver->succeeded = th_gather(saver->group, own, &seals, &saver->error);
+    for (int rank = 0; seals && rank < saver->group->ranks; rank++) {
+        memcpy(&saver->manifest.rank_files[rank], seals[rank].data, own.bytes);
+    }
+    if (seals) {
+        start_job(saver, commit_job);
+    }
+    free(seals);
+}
+
+static void take_success(th_saver *saver) {
+    saver->stage = TH_SAVE_IDLE;
+    saver->saved_in_doubt = false;
+    saver->failure.message[0] = '\0';
+    saver->retry_gap_ns = 0;
+    take_as_newest(saver, &saver->manifest, saver->order.step, saver->order.as_finished);
+    th_saver_note_time(saver, saver->pause_ns + saver->job_ns);
+    report_catalog(saver);
+}
+
+static void plan_retry(th_saver *saver, const th_error *error) {
+    th_set_error(&saver->failure, "the checkpoint of step %lld was not saved: %s",
+                 (long long)saver->order.step, error->message);
+    if (saver->group->rank == 0 && !saver->is_last) {
+        th_terminal_notice("warning: will try again", saver->failure.message);
+        th_log_incident(saver->incidents, TH_SAVE_FAILED, saver->failure.message);
+    }
+    int64_t gap_ns = saver->retry_gap_ns ? 2 * saver->retry_gap_ns : FIRST_RETRY_NS;
+    saver->retry_gap_ns = gap_ns < LONGEST_RETRY_NS ? gap_ns : LONGEST_RETRY_NS;
+    saver->retry_ns = now_ns(saver) + saver->retry_gap_ns;
+}
+
+static void take_failure(th_saver *saver, const th_error *error) {
+    bool may_clear = saver->group->rank == 0 && !saver->amending && !saver->left_behind;
+    plan_retry(saver, error);
+    report_catalog(saver);
+    saver->stage = TH_SAVE_CLEARING;
+    if (th_on_any_rank(saver->group,
+                       may_clear && th_catalog_find(&saver->catalog, saver->order.step))) {
+        saver->saved_in_doubt = true;
+        take_as_newest(saver, &saver->manifest, saver->order.step, saver->order.as_finished);
+        return;
+    }
+    saver->history.periodic_saves -= saver->order.periodic;
+    if (may_clear) {
+        start_job(saver, clear_job);
+    }
+}
+
+void th_saver_advance(th_saver *saver) {
+    th_error error;
+    if (saver->stage == TH_SAVE_IDLE || saver->stage == TH_SAVE_CLEARING) {
+        saver->stage = TH_SAVE_IDLE;
+    } else if (!th_all_succeeded(saver->group, local_result(saver, &error), &error)) {
+        take_failure(saver, &error);
+    } else if (saver->stage == TH_SAVE_WRITING) {
+        begin_commit(saver);
+    } else {
+        take_success(saver);
+    }
+}
+
+void th_saver_wait(th_saver *saver) {
+    while (saver->stage != TH_SAVE_IDLE) {
+        /* The ranks meet again and again while any of them writes, so that a slow disk never looks
+         * like a hung rank to a communicator with a time-out. */
+        while (th_on_any_rank(saver->group, !saver->left_behind &&
+                                                th_job_is_busy_after(&saver->job, TH_SECOND / 4))) {
+        }
+        finish_job(saver);
+        th_saver_advance(saver);
+    }
+}
+
+void th_saver_abandon(th_saver *saver) {
+    if (saver->stage == TH_SAVE_COMMITTING && finish_job(saver)) {
+        report_catalog(saver);
+    }
+}
+
+bool th_saver_free(th_saver *saver) {
+    bool finished = th_job_destroy(&saver->job);
+    saver->closed = true;
+    if (finished) {
+        th_snapshot_clear(&saver->snapshot);
+        th_staging_free(&saver->snapshot.staging);
+        th_manifest_free(&saver->manifest);
+        th_manifest_free(&saver->saved);
+        th_catalog_free(&saver->catalog);
+        th_buffer_free(&saver->leaders.scores);
+    }
+    return finished;
+}

@@ -1,0 +1,137 @@
+#include "checkpoint/staging.h"
+
+#include <string.h>
+
+#include "formats/safetensors.h"
+#include "system/clock.h"
+#include "system/memory.h"
+#include "system/text.h"
+
+#define SMALL_STAGING ((uint64_t)16 << 20)
+#define PUBLISH_BYTES ((uint64_t)4 << 20)
+#define WAIT_NS (50 * TH_MILLISECOND)
+
+static uint64_t smaller(uint64_t left, uint64_t right) {
+    return left < right ? left : right;
+}
+
+static uint64_t choose_capacity(const th_staging *staging, uint64_t bytes, uint64_t most,
+                                int sharers) {
+    if (most > 0 || bytes <= SMALL_STAGING || bytes <= staging->capacity) {
+        return most > 0 ? smaller(bytes, most) : bytes;
+    }
+    /* Half is left for the program, which has yet to reach its peak. */
+    uint64_t spare = th_memory_left("") / 2 / (uint64_t)sharers + staging->capacity;
+    return bytes <= spare ? bytes : SMALL_STAGING;
+}
+
+bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, int sharers,
+                        th_error *error) {
+    staging->put = 0;
+    staging->filled = 0;
+    staging->drained = 0;
+    staging->cancelled = false;
+    uint64_t capacity = choose_capacity(staging, bytes, most, sharers);
+    if (capacity <= staging->capacity) {
+        return true;
+    }
+    th_staging_free(staging);
+    staging->memory = th_map_warm(capacity);
+    if (!staging->memory && capacity > SMALL_STAGING) {
+        capacity = SMALL_STAGING;
+        staging->memory = th_map_warm(capacity);
+    }
+    staging->capacity = staging->memory ? capacity : 0;
+    return staging->memory || th_set_error(error, "no memory for a save; free at least 16 MiB");
+}
+
+void th_staging_publish(th_staging *staging) {
+    th_monitor_enter(&staging->saver->monitor);
+    staging->filled = staging->put;
+    th_monitor_leave_changed(&staging->saver->monitor);
+}
+
+char *th_staging_place(th_staging *staging, uint64_t bytes) {
+    return staging->put + bytes <= staging->capacity ? staging->memory + staging->put : NULL;
+}
+
+void th_staging_advance(th_staging *staging, uint64_t bytes) {
+    staging->put += bytes;
+    if (staging->put - staging->filled >= PUBLISH_BYTES) {
+        th_staging_publish(staging);
+    }
+}
+
+/* Returns how many bytes are free, or 0 if none will be. */
+static uint64_t wait_for_room(th_staging *staging) {
+    if (staging->put < staging->capacity) {
+        return staging->capacity - staging->put;
+    }
+    th_staging_publish(staging);
+    th_monitor *monitor = &staging->saver->monitor;
+    for (;;) {
+        th_monitor_enter(monitor);
+        if (staging->put - staging->drained == staging->capacity && !staging->cancelled) {
+            th_monitor_wait(monitor, WAIT_NS);
+        }
+        uint64_t room = staging->capacity - (staging->put - staging->drained);
+        bool cancelled = staging->cancelled;
+        th_monitor_leave(monitor);
+        if (cancelled || room > 0 || th_pulse_stopped(&staging->saver->pulse, INT64_MAX)) {
+            return cancelled ? 0 : room;
+        }
+    }
+}
+
+bool th_staging_put(th_staging *staging, const void *data, uint64_t bytes) {
+    for (uint64_t done = 0; done < bytes;) {
+        size_t offset = staging->put % staging->capacity;
+        size_t piece =
+            smaller(smaller(bytes - done, staging->capacity - offset), wait_for_room(staging));
+        if (piece == 0) {
+            return false;
+        }
+        if (data) {
+            th_copy_past_cache(staging->memory + offset, (const char *)data + done, piece);
+        } else {
+            memset(staging->memory + offset, 0, piece);
+        }
+        th_staging_advance(staging, piece);
+        done += piece;
+    }
+    return true;
+}
+
+const char *th_staging_take(th_staging *staging, uint64_t most, size_t *bytes) {
+    th_monitor *monitor = &staging->saver->monitor;
+    th_monitor_enter(monitor);
+    while (staging->filled - staging->drained < TH_BLOCK_BYTES && !staging->cancelled) {
+        th_monitor_wait(monitor, WAIT_NS);
+        th_pulse_beat(&staging->saver->pulse);
+    }
+    size_t offset = staging->drained % staging->capacity;
+    uint64_t ready = (staging->filled - staging->drained) / TH_BLOCK_BYTES * TH_BLOCK_BYTES;
+    *bytes = smaller(smaller(ready, most), staging->capacity - offset);
+    bool cancelled = staging->cancelled;
+    th_monitor_leave(monitor);
+    return cancelled ? NULL : staging->memory + offset;
+}
+
+void th_staging_release(th_staging *staging, size_t bytes) {
+    th_pulse_beat(&staging->saver->pulse);
+    th_monitor_enter(&staging->saver->monitor);
+    staging->drained += bytes;
+    th_monitor_leave_changed(&staging->saver->monitor);
+}
+
+void th_staging_cancel(th_staging *staging) {
+    th_monitor_enter(&staging->saver->monitor);
+    staging->cancelled = true;
+    th_monitor_leave_changed(&staging->saver->monitor);
+}
+
+void th_staging_free(th_staging *staging) {
+    th_unmap(staging->memory, staging->capacity);
+    staging->memory = NULL;
+    staging->capacity = 0;
+}

@@ -1,0 +1,182 @@
+/* TensorBoard event files: a new one for each launch, since a loader loses all that follows a
+ * torn record. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "folder/lock.h"
+#include "formats/events.h"
+#include "logs/labels.h"
+#include "logs/log_file.h"
+#include "system/clock.h"
+#include "system/files.h"
+#include "system/text.h"
+
+#define NAME_START "events.out.tfevents."
+#define NAME_END ".trainhooks"
+
+typedef struct tensorboard {
+    th_outputs *outputs;
+    bool in_gpu_folder;
+    th_log_file log;
+    th_labels step_labels;
+    th_labels epoch_labels;
+} tensorboard;
+
+bool th_is_own_event_file(const char *name) {
+    const char *end = strrchr(name, '.');
+    return strncmp(name, NAME_START, strlen(NAME_START)) == 0 && strcmp(end, NAME_END) == 0;
+}
+
+/* Loaders read files in name order, so ours must sort last even if this host's clock is behind. */
+static long long seconds_for_name(const char *folder) {
+    const long long ten_digits = 9999999999;
+    long long seconds = th_wall_ns() / TH_SECOND;
+    th_names names;
+    th_list_folder(folder, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = th_name_at(&names, i);
+        if (strncmp(name, NAME_START, strlen(NAME_START)) == 0) {
+            long long taken = strtoll(name + strlen(NAME_START), NULL, 10);
+            seconds = taken >= seconds && taken < ten_digits ? taken + 1 : seconds;
+        }
+    }
+    th_names_free(&names);
+    return seconds;
+}
+
+static void start_file(tensorboard *self) {
+    char host[65];
+    char name[sizeof self->log.name];
+    th_host_name(host, sizeof host);
+    th_path folder = th_join(self->outputs->folder, self->in_gpu_folder ? TH_GPU_FOLDER : ".");
+    th_make_folder(folder.text);
+    th_format(name, sizeof name, "%s" NAME_START "%010lld.%s.%ld%s" NAME_END,
+              self->in_gpu_folder ? TH_GPU_FOLDER "/" : "", seconds_for_name(folder.text), host,
+              (long)getpid(), self->in_gpu_folder ? ".gpu" : "");
+    th_log_file_start(&self->log, self->outputs, name, th_read_event);
+}
+
+static bool belongs_here(const tensorboard *self, const char *name) {
+    const char *prefix = self->outputs->set_apart;
+    bool set_apart =
+        prefix && strncmp(name, prefix, strlen(prefix)) == 0 && name[strlen(prefix)] == '/';
+    return set_apart == self->in_gpu_folder;
+}
+
+/* A metric that belongs in the other file has an empty label. */
+static void add_scalars(tensorboard *self, th_labels *labels, const char *prefix,
+                        const th_record *record, th_event_time when) {
+    th_buffer *out = &self->log.pending;
+    size_t bytes = 0;
+    for (size_t i = 0; i < record->count; i++) {
+        const th_metric *metric = record->values[i].metric;
+        const th_label *label = &labels->by_index[metric->index];
+        if (!label->metric) {
+            size_t start = labels->bytes.length;
+            if (belongs_here(self, metric->name)) {
+                th_event_add_scalar_head(&labels->bytes, prefix, metric->name);
+            }
+            out->failed |= !th_labels_set(labels, metric, start);
+        }
+        bytes += label->length > 0 ? label->length + sizeof(float) : 0;
+    }
+    char *next = bytes > 0 ? th_event_begin_scalars(out, when, bytes, TH_LABEL_PIECE) : NULL;
+    if (!next || out->failed) {
+        return;
+    }
+    for (size_t i = 0; i < record->count; i++) {
+        float value = (float)record->values[i].value;
+        char *after_label = th_write_label(next, labels, record->values[i].metric);
+        next = after_label > next ? mempcpy(after_label, &value, sizeof value) : next;
+    }
+    th_event_end_scalars(out, next);
+}
+
+static void add_hyperparameters(th_buffer *out, const th_record *record, double seconds) {
+    th_error ignored;
+    json_t *values = th_json_parse(record->data, record->bytes, JSON_DECODE_INT_AS_REAL, &ignored);
+    th_event_add_hyperparameters(out, seconds, values);
+    json_decref(values);
+}
+
+/* TensorBoard keeps the first ending that it sees, and a stopped run has yet to end. */
+static void add_ending(th_buffer *out, double seconds, const th_ending *ending) {
+    if (ending->outcome != TH_STOPPED) {
+        th_event_add_session_end(out, seconds, ending->outcome == TH_FINISHED);
+    }
+}
+
+static void add_events(tensorboard *self, const th_record *record) {
+    th_buffer *out = &self->log.pending;
+    th_event_time when = {record->step, th_seconds(record->time_ns)};
+    switch (record->kind) {
+    case TH_RECORD_START:
+        th_event_add_opening(out, (th_event_time){record->step + 1, when.seconds});
+        break;
+    case TH_RECORD_PARAMETERS:
+        add_hyperparameters(out, record, when.seconds);
+        break;
+    case TH_RECORD_STEP:
+        add_scalars(self, &self->step_labels, "", record, when);
+        break;
+    case TH_RECORD_EPOCH:
+        add_scalars(self, &self->epoch_labels, "epoch/", record, when);
+        break;
+    case TH_RECORD_TEXT:
+        th_event_add_text(out, when, record->name, record->data);
+        break;
+    case TH_RECORD_HISTOGRAM:
+        th_event_add_histogram(out, when, record->name, record->data);
+        break;
+    case TH_RECORD_IMAGE:
+        th_event_add_image(out, when, record->name, record->data, record->bytes);
+        break;
+    default:
+        add_ending(out, when.seconds, record->data);
+    }
+}
+
+static void write_record(void *user, const th_record *record) {
+    const unsigned kinds = 1U << TH_RECORD_START | 1U << TH_RECORD_PARAMETERS |
+                           1U << TH_RECORD_STEP | 1U << TH_RECORD_EPOCH | 1U << TH_RECORD_TEXT |
+                           1U << TH_RECORD_HISTOGRAM | 1U << TH_RECORD_IMAGE | 1U << TH_RECORD_END;
+    tensorboard *self = user;
+    if (record->kind == TH_RECORD_START) {
+        start_file(self);
+    }
+    if (record->kind == TH_RECORD_MARK) {
+        if (!self->in_gpu_folder) { /* that one is small, and is searched from the top */
+            th_log_file_mark(&self->log, record->step);
+        }
+        return;
+    }
+    const unsigned gpu_kinds = 1U << TH_RECORD_START | 1U << TH_RECORD_STEP;
+    if (((self->in_gpu_folder ? gpu_kinds : kinds) >> record->kind & 1U) &&
+        th_log_file_accepts(&self->log)) {
+        add_events(self, record);
+        th_log_file_added(&self->log);
+    }
+}
+
+static void flush(void *user) {
+    th_log_file_flush(&((tensorboard *)user)->log);
+}
+
+static void close_sink(void *user) {
+    tensorboard *self = user;
+    th_log_file_close(&self->log);
+    th_buffer_free(&self->step_labels.bytes);
+    th_buffer_free(&self->epoch_labels.bytes);
+}
+
+th_any_sink th_tensorboard_sink(th_outputs *outputs, bool in_gpu_folder) {
+    tensorboard *self = calloc(1, sizeof *self);
+    if (!self) {
+        return (th_any_sink){0};
+    }
+    self->outputs = outputs;
+    self->in_gpu_folder = in_gpu_folder;
+    return (th_any_sink){
+        TH_SINK(.user = self, .write = write_record, .flush = flush, .close = close_sink),
+        TH_LOG_SINK, self, &self->log};
+}

@@ -1,0 +1,270 @@
+#include "options/settings.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <trainhooks/gauges.h>
+#include <trainhooks/metrics.h>
+
+#include "data/sampler.h"
+#include "options/table.h"
+#include "system/clock.h"
+#include "system/terminal.h"
+#include "system/text.h"
+
+#define PREFIX "TRAINHOOKS_"
+
+enum {
+    MAX_FOLDER_BYTES = 3500, /* leaves room in a path for what lies below it */
+    MAX_KEEP_BEST = 1000
+};
+
+typedef struct variable_name {
+    char text[64];
+} variable_name;
+
+static variable_name variable_for(const th_option *option) {
+    variable_name name;
+    th_format(name.text, sizeof name.text, PREFIX "%s", option->name);
+    for (char *letter = name.text; *letter; letter++) {
+        *letter = (char)(*letter >= 'a' && *letter <= 'z' ? *letter - 'a' + 'A' : *letter);
+    }
+    return name;
+}
+
+static bool resolve_one(th_settings *settings, const th_option *option, const th_options *given,
+                        th_error *error) {
+    variable_name variable = variable_for(option);
+    const char *text = getenv(variable.text);
+    bool overridden = text && *th_skip_spaces(text);
+    th_buffer own = {0};
+    if (overridden) {
+        th_buffer_print(&settings->overrides, " %s=%s", variable.text, text);
+    } else {
+        text = th_option_given(option, given, &own) ? th_buffer_text(&own) : option->fallback;
+    }
+    if (option->type == TH_TYPE_TEXT && text && !*th_skip_spaces(text)) {
+        text = option->fallback;
+    }
+    bool ok = th_option_set(option, &settings->options, text, error) ||
+              th_set_error(error, "option %s%s%s%s is \"%.200s\": %s", option->name,
+                           overridden ? " (from " : "", overridden ? variable.text : "",
+                           overridden ? ")" : "", text, error->message);
+    th_buffer_free(&own);
+    return ok;
+}
+
+void th_warn_of_unknown_variables(void) {
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) != 0) {
+            continue;
+        }
+        char name[128];
+        th_format(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        variable_name nearest = variable_for(th_nearest_option(name + strlen(PREFIX)));
+        if (strcmp(name, nearest.text) != 0) {
+            th_error warning;
+            th_set_error(&warning, "%s is not an option, and is ignored; did you mean %s?", name,
+                         nearest.text);
+            th_terminal_notice("warning", warning.message);
+        }
+    }
+}
+
+th_cadence th_cadence_of(const char *text) {
+    th_cadence cadence = {TH_CADENCE_NEVER, 0};
+    th_error ignored;
+    if (text) {
+        th_read_cadence(text, &cadence, &ignored);
+    }
+    return cadence;
+}
+
+/* The text is our own copy. */
+static char *drop_last_slashes(const char *option) {
+    char *text = (char *)option;
+    for (size_t length = strlen(text); length > 1 && text[length - 1] == '/'; length--) {
+        text[length - 1] = '\0';
+    }
+    return text;
+}
+
+/* Such as s3://bucket/run, or s3:/bucket/run as Python's Path leaves it. */
+static bool is_address(const char *text) {
+    text += strspn(text, "\"'");
+    size_t scheme =
+        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._:");
+    return scheme > 1 && text[0] != '.' && text[scheme - 1] == ':' && text[scheme] == '/';
+}
+
+static bool check_local(const char *option, const char *path, th_error *error) {
+    /* What follows the scheme may hold a password. */
+    return !path || !(is_address(path) || strstr(path, "://")) ||
+           th_set_error(error,
+                        "option %s is the address \"%.*s//...\", and only paths on a file system "
+                        "are supported; give one, like runs/mlp",
+                        option, (int)(strstr(path, ":/") + 1 - path), path);
+}
+
+/* A benchmark gets a folder of its own, so that it can't disturb the training run in `dir`. */
+static bool place_folder(th_settings *settings, th_error *error) {
+    th_options *options = &settings->options;
+    if (!options->dir) {
+        return th_set_error(error, "option dir is missing; name the run folder, like "
+                                   ".dir = \"runs/mlp\" or " PREFIX "DIR=runs/mlp");
+    }
+    char *dir = drop_last_slashes(options->dir);
+    if (settings->benchmark) {
+        th_buffer own = {0};
+        th_buffer_print(&own, "%s/benchmark-%s", dir, options->benchmark);
+        free(dir);
+        options->dir = own.data;
+    }
+    settings->folder = th_absolute(options->dir ? options->dir : "");
+    size_t length = strlen(settings->folder.text);
+    return (length > 0 && length <= MAX_FOLDER_BYTES && options->dir) ||
+           th_set_error(error,
+                        "option dir is \"%.200s\": its whole path must be at most %d bytes, "
+                        "like runs/mlp",
+                        options->dir ? options->dir : "", MAX_FOLDER_BYTES);
+}
+
+static bool measure_epoch(th_settings *settings, int rank, int ranks, th_error *error) {
+    const th_options *options = &settings->options;
+    settings->steps_per_epoch = options->steps_per_epoch;
+    settings->sampler = TH_SAMPLER(.dataset_size = options->dataset_size,
+                                   .batch_size = options->batch_size, .seed = options->seed,
+                                   .rank = rank, .ranks = ranks, .drop_last = options->drop_last);
+    if (options->batch_size > TH_MAX_COUNT / ranks) {
+        return th_set_error(error,
+                            "option batch_size is \"%lld\", too large for %d ranks; use one "
+                            "such as 128",
+                            (long long)options->batch_size, ranks);
+    }
+    if (options->dataset_size < 0 || options->batch_size < 0) {
+        return true;
+    }
+    int64_t steps = th_steps_per_pass(&settings->sampler);
+    if (steps == 0) {
+        return th_set_error(error,
+                            "option dataset_size is \"%lld\", less than one step of %d x %lld "
+                            "samples, so drop_last leaves nothing; lower batch_size",
+                            (long long)options->dataset_size, ranks,
+                            (long long)options->batch_size);
+    }
+    settings->steps_per_epoch = options->steps_per_epoch > 0 ? options->steps_per_epoch : steps;
+    return true;
+}
+
+static bool check_epoch_use(const th_settings *settings, th_error *error) {
+    const char *remedy = "but the length of an epoch is unknown; set dataset_size and batch_size, "
+                         "like 60000 and 128, or steps_per_epoch";
+    if (settings->steps_per_epoch > 0) {
+        return true;
+    }
+    for (const th_option *option = th_option_table; option->name; option++) {
+        th_buffer text = {0};
+        bool in_epochs = option->type == TH_TYPE_CADENCE &&
+                         th_option_given(option, &settings->options, &text) &&
+                         th_cadence_of(th_buffer_text(&text)).unit == TH_CADENCE_EPOCHS;
+        if (in_epochs) {
+            th_set_error(error, "option %s is \"%s\", %s", option->name, th_buffer_text(&text),
+                         remedy);
+        }
+        th_buffer_free(&text);
+        if (in_epochs) {
+            return false;
+        }
+    }
+    return settings->options.max_epochs < 0 ||
+           th_set_error(error, "option max_epochs is \"%lld\", %s",
+                        (long long)settings->options.max_epochs, remedy);
+}
+
+static bool check_name(const char *option, const char *name, th_error *error) {
+    const size_t most = TH_MAX_NAME - strlen("eval/");
+    return (strlen(name) <= most && th_is_utf8(name)) ||
+           th_set_error(error,
+                        "option %s is \"%.200s\": the metric's name must be UTF-8 of at most "
+                        "%zu bytes, like loss",
+                        option, name, most);
+}
+
+static bool check_together(const th_settings *settings, int ranks, th_error *error) {
+    const th_options *options = &settings->options;
+    bool has_flops = options->flops_per_sample > 0 || options->flops_per_token > 0;
+    if (has_flops && options->peak_flops <= 0) {
+        return th_set_error(error, "option peak_flops is missing, and MFU needs it beside the "
+                                   "model's FLOPs; give the device's, like 989e12");
+    }
+    if (options->flops_per_sample > 0 && options->flops_per_token > 0) {
+        return th_set_error(error, "options flops_per_sample and flops_per_token are both set; "
+                                   "give one, like flops_per_token = 6e9");
+    }
+    if (options->broadcast_root >= ranks) {
+        return th_set_error(error,
+                            "option broadcast_root is \"%lld\": it must be a rank from 0 to %d",
+                            (long long)options->broadcast_root, ranks - 1);
+    }
+    if (options->gpu_window > TH_MAX_WINDOW) {
+        return th_set_error(error,
+                            "option gpu_window is \"%lld\": it must be at most %d, such as 10",
+                            (long long)options->gpu_window, TH_MAX_WINDOW);
+    }
+    if (options->keep_best > MAX_KEEP_BEST) {
+        return th_set_error(error, "option keep_best is \"%lld\": it must be at most %d, such as 3",
+                            (long long)options->keep_best, MAX_KEEP_BEST);
+    }
+    return check_name("loss_metric", options->loss_metric, error) &&
+           check_name("best_metric", settings->goal.metric, error);
+}
+
+bool th_settings_resolve(th_settings *settings, const th_options *given, int rank, int ranks,
+                         th_error *error) {
+    th_options *options = &settings->options;
+    options->size = sizeof *options;
+    options->clock = given->clock;
+    for (const th_option *option = th_option_table; option->name; option++) {
+        if (th_option_is_textual(option) && !resolve_one(settings, option, given, error)) {
+            return false;
+        }
+    }
+    settings->goal =
+        (th_goal){options->best_metric + strlen("min:"), options->best_metric[1] == 'a'};
+    drop_last_slashes(options->gpu_prefix);
+    settings->agree_every = th_cadence_of(options->agree_every).amount;
+    settings->benchmark = strcmp(options->benchmark, "off") != 0;
+    settings->saves = !options->read_only && !settings->benchmark &&
+                      th_cadence_of(options->checkpoint_every).unit != TH_CADENCE_NEVER;
+    if (!th_parse_duration(options->disk_timeout, &settings->disk_timeout_ns) ||
+        settings->disk_timeout_ns > INT64_MAX / 16) {
+        settings->disk_timeout_ns = INT64_MAX / 16;
+    }
+    return check_local("dir", options->dir, error) &&
+           check_local("start_from", options->start_from, error) &&
+           check_local("weights_from", options->weights_from, error) &&
+           place_folder(settings, error) && measure_epoch(settings, rank, ranks, error) &&
+           check_epoch_use(settings, error) && check_together(settings, ranks, error);
+}
+
+void th_settings_describe_shared(const th_settings *settings, th_buffer *lines) {
+    const char *may_differ =
+        "quiet, console_*, snapshot_mib, disk_timeout, stuck_after, peak_flops, gpu_devices";
+    for (const th_option *option = th_option_table; option->name; option++) {
+        if (th_option_is_textual(option) && !th_matches(may_differ, option->name)) {
+            th_buffer_print(lines, "option %s ", option->name);
+            bool set = th_option_json(option, &settings->options, lines);
+            th_buffer_add_text(lines, set ? "\n" : "unset\n");
+        }
+    }
+}
+
+void th_settings_free(th_settings *settings) {
+    th_error ignored;
+    for (const th_option *option = th_option_table; option->name; option++) {
+        if (th_option_is_string(option)) {
+            th_option_set(option, &settings->options, NULL, &ignored);
+        }
+    }
+    th_buffer_free(&settings->overrides);
+}

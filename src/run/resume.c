@@ -1,0 +1,253 @@
+/* The start of a launch: load the state, take the folder back to it, and tell the hooks. */
+#include "checkpoint/forecast.h"
+#include "control/topology.h"
+#include "logs/rewind.h"
+#include "run/run.h"
+
+static void warn_of_cut_logs(const th_run *run, const th_log_marks *marks) {
+    for (const th_log_mark *mark = marks->items; mark < marks->items + marks->count; mark++) {
+        if (!th_log_mark_holds(run->settings.folder.text, mark)) {
+            th_error text;
+            th_set_error(&text,
+                         "%s has been cut, changed or removed since the checkpoint, so its curves "
+                         "may have a gap",
+                         mark->name);
+            th_raise_incident(&run->incidents, TH_LOG_CHANGED, text.message);
+        }
+    }
+}
+
+/* With no point, all that the folder holds is superseded. */
+static bool rewind_folder(th_run *run, const th_resume_point *point, th_superseded *superseded,
+                          th_error *error) {
+    if (run->group.rank != 0 || run->settings.options.read_only) {
+        return true;
+    }
+    if (!th_lease_holds(&run->lease)) {
+        return th_set_error(error, "%s has been taken over by another job",
+                            run->settings.folder.text);
+    }
+    if (run->logs.started) { /* the sinks must have written all that they hold */
+        th_collect_marks(&run->logs.writer, th_request_marks(&run->logs.writer), &(th_pulse){0},
+                         &(th_log_marks){0});
+    }
+    if (point) {
+        warn_of_cut_logs(run, &point->logs);
+    }
+    /* Checkpoints first: one that outlived its logs would be resumed with a hole in the curves. */
+    return th_catalog_rewind(&run->saver.catalog, point ? point->step : -1, superseded, error) &&
+           th_rewind_logs(point, superseded, error);
+}
+
+bool th_apply_resume_point(th_run *run, th_choice *choice, th_superseded *superseded,
+                           th_error *error) {
+    const th_resume_point *point = &choice->reader.manifest.point;
+    bool is_own = choice->resumed && choice->own;
+    th_saver_wait(&run->saver);
+    if (!th_all_succeeded(&run->group, rewind_folder(run, is_own ? point : NULL, superseded, error),
+                          error)) {
+        return false;
+    }
+    run->loop.done_step = point->step;
+    th_move_to_step(run, point->step);
+    th_beat(&run->activity, point->step);
+    /* The first time, hooks fetch their own memory in `ready`. */
+    th_memory_load(&run->memory, point->hook_memory, run->started ? "*" : "core, timer");
+    th_timers_start(&run->timers, point->step, th_now(run));
+    run->started = true;
+    th_start_logs(&run->logs);
+    th_saver_resume(&run->saver, &choice->reader.manifest, is_own);
+    return true;
+}
+
+static void announce(th_run *run, const th_choice *choice, const th_superseded *superseded) {
+    const th_settings *settings = &run->settings;
+    const char *dir = settings->options.dir;
+    const char *path = choice->reader.path.text;
+    th_buffer line = {0};
+    th_describe_topology(&line, &run->topology, run->group.ranks);
+    th_print(run, "trainhooks " TH_VERSION ": %s%s, %s", dir,
+             settings->options.read_only ? " (read-only)" : "", th_buffer_text(&line));
+    if (settings->overrides.length > 0) {
+        th_print(run, "from the environment:%s", th_buffer_text(&run->settings.overrides));
+    }
+    line.length = 0;
+    if (choice->resumed) {
+        th_buffer_print(&line, "resumed at step %lld from %s%s", (long long)run->progress.step,
+                        choice->own ? dir : "",
+                        path + (choice->own ? strlen(settings->folder.text) : 0));
+    } else if (path[0]) {
+        th_buffer_print(&line, "starting with the weights of %s", path);
+    } else if (superseded->name[0]) {
+        th_buffer_add_text(&line, "starting anew, with no checkpoint to go on from");
+    }
+    if (superseded->name[0]) {
+        th_buffer_print(&line, "; %s in %s/%s",
+                        choice->own ? "what came later is" : "the earlier run is", dir,
+                        superseded->name);
+    }
+    if (line.length > 0) {
+        th_print(run, "%s", th_buffer_text(&line));
+    }
+    if (choice->start_is_spent) {
+        th_print(run,
+                 "start_from=%s took effect in an earlier launch, so this one goes on from there",
+                 settings->options.start_from);
+    }
+    th_buffer_free(&line);
+}
+
+static void warn_of_change(th_run *run, const char *name, int64_t now) {
+    const json_t *before = json_object_get(run->saver.saved.run, name);
+    if (json_is_integer(before) && json_integer_value(before) != now) {
+        th_warn(run,
+                "%s was %lld when the checkpoint was written, and is %lld now, so the data order "
+                "and the epochs are not those of an undisturbed run",
+                name, (long long)json_integer_value(before), (long long)now);
+    }
+}
+
+static void warn_of_changes(th_run *run) {
+    const th_options *options = &run->settings.options;
+    if (run->state.kept.count == 0 && run->state.provider_count == 0) {
+        th_warn(run, "only the step count was restored, since the program keeps no state; name its "
+                     "weights with th_keep, or set checkpoint_every to never");
+    }
+    warn_of_change(run, "seed", options->seed);
+    warn_of_change(run, "dataset_size", options->dataset_size);
+    warn_of_change(run, "samples_per_step",
+                   options->batch_size > 0 ? options->batch_size * run->group.ranks : TH_UNSET);
+}
+
+/* On another number of ranks, or from a checkpoint that the user chose, the steps may differ. */
+static void start_replay(th_run *run, const th_choice *choice, const th_superseded *superseded) {
+    if (!choice->resumed || choice->named) {
+        run->logs.outputs.tallies.replayed_steps = 0;
+        run->logs.outputs.tallies.first_difference = 0;
+    } else if (run->saver.saved.ranks == run->group.ranks) {
+        run->replay.start_step = run->progress.step;
+        run->replay.on_gpu = run->topology.gpus > 0;
+        th_replay_load(&run->replay, superseded->run_folder, superseded->name,
+                       run->metrics.loss->name);
+    }
+}
+
+static void recall_written_names(th_run *run) {
+    const json_t *written = json_object_get(run->saver.saved.run, "written");
+    for (size_t i = 0; i < json_array_size(written); i++) {
+        th_slot *slot =
+            th_slot_for(&run->metrics.names, json_string_value(json_array_get(written, i)));
+        if (slot) {
+            slot->written_step = run->progress.step;
+            slot->written_earlier = true;
+        }
+    }
+}
+
+static void start_parts(th_run *run, const th_choice *choice, const th_superseded *superseded) {
+    const th_options *options = &run->settings.options;
+    th_interludes *interludes = &run->interludes;
+    run->progress.start_step = run->progress.step;
+    announce(run, choice, superseded);
+    th_post_held(&run->logs, !choice->resumed);
+    if (choice->resumed) {
+        th_clear_values(&run->metrics);
+    }
+    if (choice->own) {
+        recall_written_names(run);
+    }
+    if (run->group.rank == 0 && !options->read_only) {
+        start_replay(run, choice, superseded);
+    }
+    if (run->group.rank == 0 && !options->read_only && choice->resumed) {
+        warn_of_changes(run);
+    }
+    th_start_breakdown(&run->breakdown, &run->logs.outputs.earlier_status, choice->resumed);
+    interludes->kept.owed |=
+        options->read_only || (!choice->resumed && options->eval_first && !run->settings.benchmark);
+    interludes->due_outside_step = interludes->kept.owed;
+    interludes->owed_from_start = interludes->kept.owed && !options->read_only;
+}
+
+static bool was_raised(const json_t *metadata, const char *name, int64_t now) {
+    const json_t *before = json_object_get(metadata, name);
+    return json_is_integer(before) && (now == TH_UNSET || now > json_integer_value(before));
+}
+
+/* Returns whether the run had finished, and its limits give it no more to do. */
+static bool finish_if_finished(th_run *run, const th_choice *choice) {
+    const th_options *options = &run->settings.options;
+    const json_t *metadata = run->saver.saved.run;
+    const char *reason = json_string_value(json_object_get(metadata, "finished"));
+    bool has_new_allotment =
+        options->more_steps > 0 &&
+        options->more_steps != json_integer_value(json_object_get(metadata, "more_steps"));
+    if (!reason || choice->named || options->read_only || has_new_allotment ||
+        was_raised(metadata, "last_step", run->progress.last_step) ||
+        was_raised(metadata, "patience", options->patience)) {
+        return false;
+    }
+    th_print(run, "this run has finished already; to go on, raise the option that ended it");
+    th_end(run, TH_FINISHED, TH_BY_EARLIER_FINISH, reason);
+    return true;
+}
+
+/* Ranks that differ in any of this would hang in a collective. */
+static bool check_ranks_match(th_run *run, th_error *error) {
+    static const char *const words[] = {[TH_MEAN] = "mean", [TH_SUM] = "sum", [TH_MAX] = "maximum"};
+    th_buffer lines = {0};
+    for (size_t i = 0; i < run->metrics.names.reduced_count; i++) {
+        const th_metric *metric = run->metrics.names.reduced[i]->metric;
+        th_buffer_print(&lines, "metric \"%s\" as a %s\n", metric->name, words[metric->reduction]);
+    }
+    th_timers_describe(&run->timers, &lines);
+    bool ok = th_check_state(&run->state, &run->group, &lines, error);
+    th_buffer_free(&lines);
+    return ok;
+}
+
+static bool load(th_run *run, th_choice *choice, th_error *error) {
+    th_loader loader = {&run->settings, &run->state, &run->group};
+    bool ok = !th_has_failed(&run->requests, error) &&
+              th_timers_remember(&run->timers, &run->memory, error);
+    return th_all_succeeded(&run->group, ok, error) && check_ranks_match(run, error) &&
+           th_choose_and_load(&loader, &run->saver.catalog, choice, error);
+}
+
+static bool get_ready(th_run *run, const th_choice *choice, th_error *error) {
+    th_run_hooks(run, TH_AT_READY);
+    th_agree_on_limit(run);
+    bool finished = finish_if_finished(run, choice) ||
+                    (run->saver.saved_step >= 0 && th_is_at_limit(&run->progress));
+    bool ok = th_all_succeeded(&run->group, !th_has_failed(&run->requests, error), error) &&
+              (finished || !run->settings.saves || th_check_room(&run->saver, error));
+    run->progress.save_ns = th_forecast_save_ns(&run->saver);
+    return ok;
+}
+
+bool th_restore(th_run *run) {
+    if (run->phase != TH_OPENED) {
+        return run->started && run->ending.outcome != TH_FAILED;
+    }
+    th_choice choice = {0};
+    th_superseded superseded = {.run_folder = run->settings.folder.text};
+    th_error error = {""};
+    th_enter(run, TH_RESTORING);
+    th_beat(&run->activity, 0);
+    th_run_hooks(run, TH_AT_BEGIN);
+    run->phase = TH_RESTORED;
+    bool ok =
+        load(run, &choice, &error) && th_apply_resume_point(run, &choice, &superseded, &error);
+    if (ok) {
+        start_parts(run, &choice, &superseded);
+        ok = get_ready(run, &choice, &error);
+    }
+    th_reader_close(&choice.reader);
+    if (!th_check(run, ok, &error)) { /* the request is for a rank that closed without starting */
+        th_decide_failure(run, run->requests.causes[TH_WANTS_FAILURE], error.message);
+        run->phase = TH_ENDED;
+        run->interludes.due_outside_step = false;
+    }
+    th_enter(run, TH_OUTSIDE_LOOP);
+    return ok;
+}
