@@ -12,7 +12,8 @@ static void add_line(th_log_file *log, const char *line) {
 
 CASE(a_seal_does_not_hide_an_error_that_the_writer_was_told_of) {
     th_pulse pulse = {0};
-    th_outputs outputs = {.folder = "."};
+    th_lease lease = {0};
+    th_outputs outputs = {.folder = ".", .lease = &lease};
     th_log_mark mark;
     th_log_file log = {.pulse = &pulse};
     th_log_file_start(&log, &outputs, "log", th_read_whole_line);
