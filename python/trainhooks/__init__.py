@@ -18,9 +18,10 @@ except ImportError as error:
 
 from ._data import BatchSampler, worker_init
 from ._evaluation import Evaluation
-from ._hooks import Hook, Outcome, Record
+from ._hooks import Record
 from ._ranks import Topology, where
-from ._run import Run
+from ._run import Hook, Run
+from ._session import Outcome
 from ._state import load_weights
 from ._workers import shield_future_workers
 

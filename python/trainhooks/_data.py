@@ -4,14 +4,12 @@ import contextlib
 import importlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import _core, _random
 from ._core import Error
+from ._session import Session
 from ._values import loaded
-
-if TYPE_CHECKING:
-    from ._run import Run
 
 
 class Batch(list[int]):
@@ -26,7 +24,7 @@ class BatchSampler:
     It has no cursor, so a loader can work ahead, and a resumed run goes on in mid-epoch.
     """
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Session) -> None:
         options = run.options
         self.run = run
         self.seed: int = options["seed"]
@@ -119,8 +117,11 @@ class Loader:
     def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
         end = object()
         while True:
-            with self.run.span("data"):
+            self.run._span_begin("data")
+            try:
                 batch = next(batches, end)
+            finally:
+                self.run._span_end()
             if batch is end:
                 return
             yield batch

@@ -9,10 +9,10 @@ from typing import Any, Literal, cast
 
 from ._data import BatchSampler, Loader
 from ._evaluation import Evaluation
-from ._hooks import GaugeAdapter, Hook, HookAdapter, Record, SinkAdapter, overrides
+from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
 from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
-from ._session import Session
+from ._session import Outcome, Session
 from ._state import Keeper, Provider, has_loss_scaler
 from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
 
@@ -23,6 +23,38 @@ REDUCTIONS = {"none": 0, "mean": 1, "sum": 2, "max": 3}
 def is_given(options: Mapping[str, object], name: str) -> bool:
     variable = os.environ.get(f"TRAINHOOKS_{name.upper()}", "")
     return options.get(name) is not None or bool(variable.strip())
+
+
+class Hook:
+    """Override the callbacks that you need. An exception in one fails the run.
+
+    A hook that has `state_dict` and `load_state_dict` is kept in checkpoints.
+    """
+
+    every: str | int | None = None
+    """A cadence: `before_step` and `after_step` are called only on its steps."""
+    at_ends = False
+    """The cadence also fires on a launch's first step and on the run's last."""
+    reporting = False
+    """`after_step` comes after all other hooks, when the step's values are final."""
+
+    def begin(self, run: "Run") -> None:
+        """Before the restore."""
+
+    def ready(self, run: "Run") -> None:
+        """The state is restored or broadcast."""
+
+    def before_step(self, run: "Run") -> None: ...
+
+    def after_step(self, run: "Run") -> None: ...
+
+    def end(self, run: "Run", outcome: Outcome) -> None:
+        """Always called."""
+
+
+def overrides(hook: object, callback: str) -> bool:
+    method = getattr(hook, callback, None)
+    return method is not None and getattr(method, "__func__", None) is not getattr(Hook, callback)
 
 
 class Stretch:
@@ -62,7 +94,6 @@ class Run(Session):
         **options: Any,
     ) -> None:
         super().__init__(comm, {"dir": dir, **options})
-        self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
         self._always_read = (self.options["best_metric"][4:], self.options["loss_metric"])
         if self._comm:
             self._comm.allowance = self._allowance
@@ -84,30 +115,6 @@ class Run(Session):
     def _end_loop(self) -> None:
         self._random.take_over(0)
         super()._end_loop()
-
-    # Where the run stands
-
-    def _figure(self, index: int) -> int:
-        return (self._progress() if self.outcome is None else self._last_progress)[index]
-
-    @property
-    def step(self) -> int:
-        """The open step. Outside a step, the number of steps done."""
-        return self._figure(0)
-
-    @property
-    def epoch(self) -> int:
-        """From 0."""
-        return self._figure(1)
-
-    @property
-    def steps_per_epoch(self) -> int | None:
-        return self._figure(2) if self._figure(2) >= 0 else None
-
-    @property
-    def last_step(self) -> int | None:
-        """Known once the state is restored."""
-        return self._figure(3) if self._figure(3) >= 0 else None
 
     @property
     def topology(self) -> Topology:
@@ -143,14 +150,6 @@ class Run(Session):
     def keep_per_rank(self, /, **objects: object) -> None:
         """As `keep`, for state that differs by rank."""
         self._keep(objects, per_rank=True)
-
-    def restore(self) -> int:
-        """Restores now, for a program that needs the state before the loop. Returns the step."""
-        restored = self._restore()
-        self._listed.clear()
-        if not restored:
-            self._end_loop()
-        return self.step
 
     # Data
 

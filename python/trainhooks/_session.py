@@ -1,7 +1,8 @@
-"""A run's life in Python: opening, and how each ending leaves the `with` block."""
+"""A run's life in Python: opening, where it stands, and how each ending leaves the `with` block."""
 
 import atexit
 import contextlib
+import enum
 import json
 import os
 import types
@@ -9,11 +10,18 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from ._core import Core, Error
-from ._hooks import Outcome
 from ._ranks import comm_for
 from ._terminal import forgive_writes
 from ._values import loaded, option_text, utf8
 from ._workers import workers
+
+
+class Outcome(enum.IntEnum):
+    """How a run ended. The values are the exit codes."""
+
+    FINISHED = 0
+    FAILED = 1
+    STOPPED = 75
 
 
 def in_notebook() -> bool:
@@ -35,6 +43,7 @@ class Session(Core):
         self._input_ended = False
         self._process = os.getpid()
         self._comm = comm_for(comm)
+        self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
         self._undo = contextlib.ExitStack()
         workers.run_opens()
         try:
@@ -86,6 +95,36 @@ class Session(Core):
         self._leaving = self._exception_for(*(self._ending() or (Outcome.FINISHED, "")))
         if self._leaving:
             raise self._leaving
+
+    def _figure(self, index: int) -> int:
+        return (self._progress() if self.outcome is None else self._last_progress)[index]
+
+    @property
+    def step(self) -> int:
+        """The open step. Outside a step, the number of steps done."""
+        return self._figure(0)
+
+    @property
+    def epoch(self) -> int:
+        """From 0."""
+        return self._figure(1)
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        return self._figure(2) if self._figure(2) >= 0 else None
+
+    @property
+    def last_step(self) -> int | None:
+        """Known once the state is restored."""
+        return self._figure(3) if self._figure(3) >= 0 else None
+
+    def restore(self) -> int:
+        """Restores now, for a program that needs the state before the loop. Returns the step."""
+        restored = self._restore()
+        self._listed.clear()
+        if not restored:
+            self._end_loop()
+        return self.step
 
     def _warn_of_empty_step(self) -> None:
         """`zip(run, loader)` opens a step before it finds that the loader has run out."""
