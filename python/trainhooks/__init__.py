@@ -16,14 +16,14 @@ except ImportError as error:
         "libjansson4 and libisal2 (Debian, Ubuntu), or jansson and isa-l (Fedora)."
     ) from error
 
-from ._data import BatchSampler, worker_init
+from ._data import BatchSampler
 from ._evaluation import Evaluation
 from ._hooks import Record
 from ._ranks import Topology, where
 from ._run import Hook, Run
 from ._session import Outcome
 from ._state import load_weights
-from ._workers import shield_future_workers
+from ._workers import shield_future_workers, worker_init
 
 shield_future_workers()
 

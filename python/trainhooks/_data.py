@@ -56,10 +56,6 @@ class BatchSampler:
         )
 
 
-def worker_init(worker: int = 0) -> None:
-    """A `worker_init_fn` with nothing to do: any worker outlives the signal that stops the job."""
-
-
 class Seeded(NamedTuple):
     """A dataset whose randomness depends on the step, not on which worker loads it or when."""
 

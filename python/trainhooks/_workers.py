@@ -5,6 +5,7 @@ the import on, every worker is started with a handler (extension/workers.c) that
 parent has a run open. It is born with the signals held back, until that handler is in place.
 """
 
+import array
 import contextlib
 import functools
 import inspect
@@ -35,6 +36,7 @@ class Workers:
         self.lock = threading.RLock()
         self.processes: list[BaseProcess] = []
         self.run_counts: Any = [0, 0]
+        self.is_shielded = False  # this process, which is then a worker itself
 
     def shared_run_counts(self) -> Any:
         with self.lock:
@@ -83,6 +85,22 @@ def end_with(parent: BaseProcess) -> None:
     os._exit(1)
 
 
+def shield(run_counts: Any, closed_at_start: int) -> None:
+    parent: Any = multiprocessing.parent_process()
+    if parent and not workers.is_shielded:
+        workers.is_shielded = True
+        _core.shield_worker(parent.pid, run_counts, closed_at_start)
+        threading.Thread(target=end_with, args=(parent,), daemon=True).start()
+
+
+def worker_init(worker: int = 0) -> None:
+    """Lets a worker outlive the signal that stops the job. A DataLoader's do so without it; give it
+    to other loaders as `worker_init_fn`, and to a process pool as `initializer`. The parent can
+    still end the worker."""
+    # Such a worker can't see its parent's runs, so it takes one to be open for good.
+    shield(array.array("i", [1, 0]), 0)
+
+
 class ShieldedLoop(NamedTuple):
     """Stands in for a worker's target."""
 
@@ -98,9 +116,7 @@ class ShieldedLoop(NamedTuple):
         self.loop(*call.args, **call.kwargs)
 
     def start(self, own: Callable[[int], object] | None, worker: int) -> None:
-        parent: Any = multiprocessing.parent_process()
-        _core.shield_worker(parent.pid, self.run_counts, self.closed_at_start)
-        threading.Thread(target=end_with, args=(parent,), daemon=True).start()
+        shield(self.run_counts, self.closed_at_start)
         torch = loaded("torch")
         if torch.multiprocessing.get_sharing_strategy() == "file_system":
             # This starts the manager of shared memory, which inherits the signals as held back.

@@ -137,7 +137,8 @@ ENDING_CHILDREN = """
 import multiprocessing, os, signal, time, torch, trainhooks
 
 def start_worker():
-    batches = iter(torch.utils.data.DataLoader(range(99), num_workers=1))
+    settings = {"num_workers": 1, "worker_init_fn": trainhooks.worker_init}  # it changes nothing
+    batches = iter(torch.utils.data.DataLoader(range(99), **settings))
     next(batches)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's would raise
     return batches, *multiprocessing.active_children()
@@ -166,6 +167,25 @@ if __name__ == "__main__":
 
 def test_children_can_be_ended_and_after_the_run_workers_are_as_torch_has_them(job):
     python(job, ENDING_CHILDREN).wait(0)
+
+
+POOL = """
+import concurrent.futures, multiprocessing, os, sys, trainhooks
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context(sys.argv[1])
+    pool = concurrent.futures.ProcessPoolExecutor(1, context, trainhooks.worker_init)
+    worker = pool.submit(os.getpid).result()
+    with pool, trainhooks.Run() as run:
+        for _ in run:
+            os.system(f"kill {worker} {os.getpid()}")
+            assert pool.submit(os.getpid).result() == worker
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_worker_init_shields_the_workers_of_a_pool(job, method):
+    python(job, POOL, method).wait(75)
 
 
 OWN_DATASET = """
