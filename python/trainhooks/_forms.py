@@ -109,6 +109,12 @@ def nested_pieces(value: Any) -> tuple[list[Any], Form]:
     return [each for each in pieces if each is not None], form
 
 
+def pieces_of(value: Any) -> tuple[list[Any], Form]:
+    if value.is_nested:
+        return nested_pieces(value)
+    return quantized_pieces(value) if value.is_quantized else sparse_pieces(value)
+
+
 def check_storable(where: str, value: Any) -> None:
     if hasattr(value, "device_mesh") or type(value).__name__ == "ShardedTensor":
         raise Error(
@@ -134,14 +140,7 @@ def take_apart(where: str, value: Any) -> tuple[Parts, Form]:
         raise refuse(where, "a masked array")
     if is_dense(value) or not is_tensor(value):
         return dense_parts(where, value)
-    split = (
-        nested_pieces
-        if value.is_nested
-        else quantized_pieces
-        if value.is_quantized
-        else sparse_pieces
-    )
-    pieces, form = split(value.detach())
+    pieces, form = pieces_of(value.detach())
     apart = [dense_parts(where, piece) for piece in pieces]
     form["pieces"] = [each for _, each in apart]
     return {f":{i}": parts[""] for i, (parts, _) in enumerate(apart)}, form
@@ -156,13 +155,26 @@ def usual_strides(shape: tuple[int, ...]) -> Any:
     return loaded("torch").empty(shape, device="meta").stride()
 
 
+def slowest_first(strides: Any) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def array_traits(value: Any) -> Form:
+    form: Form = {} if value.flags.c_contiguous else {"order": slowest_first(value.strides)}
+    return form if value.dtype.isnative else form | {"swapped": True}
+
+
 def traits(value: Any) -> Form:
     """What a tensor that is made anew needs beside its values. One filled in place has its own."""
     torch = loaded("torch")
     form: Form = {}
     if not is_ordinary(value):
         if not is_tensor(value):
-            return {"fortran": True} if value.flags.f_contiguous and value.ndim > 1 else {}
+            return array_traits(value)
         if is_lazy(value):
             return {}
         if is_dense(value):
@@ -198,31 +210,37 @@ def lent_array(name: str, form: Form, saved: SavedByName) -> Any:
     return array.reshape(form.get("shape", array.shape))
 
 
+def new_array(name: str, form: Form, saved: SavedByName) -> Any:
+    """As it was saved, in memory of its own."""
+    array = lent_array(name, form, saved)
+    order = form.get("order", list(range(array.ndim)))
+    dtype = array.dtype.newbyteorder() if form.get("swapped") else array.dtype
+    return array.transpose(order).astype(dtype, "C").transpose(inverse(order))
+
+
+def with_integers(quantized: Any, integers: Any) -> Any:
+    memory = integers.new_empty(0).set_(quantized.untyped_storage())
+    memory[: integers.numel()] = integers.reshape(-1)
+    return quantized
+
+
 def quantized_from(pieces: list[Any], form: Form) -> Any:
     torch = loaded("torch")
     common = {"dtype": torch_constant(form["type"]), "device": pieces[0].device}
-    size, order = form["size"], list(range(len(form["size"])))
-    if "strides" in form and "axis" not in form:  # with an axis, torch can't permute it
-        order.sort(key=lambda axis: -form["strides"][axis])
-        size, pieces = [size[axis] for axis in order], [pieces[0].permute(order)]
-    if "axis" in form:
+    if "axis" in form:  # torch can't permute such a tensor
         value = torch._empty_per_channel_affine_quantized(
             form["size"], scales=pieces[1], zero_points=pieces[2], axis=form["axis"], **common
         )
-    else:
-        value = torch._empty_affine_quantized(
-            size, scale=form["scale"], zero_point=form["zero"], **common
-        )
-    memory = pieces[0].new_empty(0).set_(value.untyped_storage())
-    memory[: pieces[0].numel()] = pieces[0].reshape(-1)
-    if "axis" in form:
-        is_channels_last = len(size) == 4 and form.get("strides", [0, 0])[1] == 1
+        value = with_integers(value, pieces[0])
+        is_channels_last = value.ndim == 4 and form.get("strides", [0, 0])[1] == 1
         return value.contiguous(memory_format=torch.channels_last) if is_channels_last else value
-    return (
-        value.permute([order.index(axis) for axis in range(len(order))])
-        if "strides" in form
-        else value
+    order = slowest_first(form.get("strides", [0] * pieces[0].ndim))
+    integers = pieces[0].permute(order)
+    value = torch._empty_affine_quantized(
+        integers.shape, scale=form["scale"], zero_point=form["zero"], **common
     )
+    value = with_integers(value, integers)
+    return value.permute(inverse(order)) if "strides" in form else value
 
 
 def from_pieces(pieces: list[Any], form: Form) -> Any:
@@ -272,6 +290,20 @@ def fill(target: Any, source: Any) -> None:
         elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
             target.resize_as_sparse_(source.to(target.device))
         target.copy_(source)
+
+
+def has_left_layout(own: Any, form: Form) -> bool:
+    """Whether training gave the tensor other strides than the program starts it with."""
+    return (
+        "moved" in form
+        and is_dense(own)
+        and own.stride() != tuple(form.get("strides", usual_strides(own.shape)))
+    )
+
+
+def take_layout(own: Any, name: str, form: Form, saved: SavedByName) -> None:
+    """It stays the same object, which optimisers hold, and gets new memory."""
+    own.data = new_tensor(name, form, saved, own.device)
 
 
 def usable_device(name: str) -> Any:

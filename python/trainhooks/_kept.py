@@ -5,7 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, describe, fill, is_lazy, lent_array, lent_tensor, new_tensor, part_names
+from ._forms import (
+    Form,
+    describe,
+    fill,
+    has_left_layout,
+    is_lazy,
+    lent_array,
+    lent_tensor,
+    part_names,
+    take_layout,
+)
 from ._memory import Sharing, address
 from ._random import GlobalRandom
 from ._tensors import SavedByName
@@ -117,10 +127,10 @@ class KeptTensor(Kept):
             return
         if is_lazy(self.value):
             self.value.materialize(values.shape)
-        if describe(values) == describe(self.value):
+        if describe(values) == describe(self.value) and not has_left_layout(self.value, form):
             fill(self.value, values)
         else:
-            self.value.data = new_tensor("", form, saved, self.value.device)
+            take_layout(self.value, "", form, saved)
         for requires_grad in structure.get("requires_grad", {}).values():
             self.value.requires_grad_(requires_grad)
         sharing.restored[self.name] = self.value
@@ -173,6 +183,7 @@ class KeptObject(Kept):
             state = decoder.decode(structure["state"])
             given = dict(outline(state, self.name))
             self.set_state(state, structure)
+            decoder.fill_again()
         finally:
             left = self.get_state()
         if not isinstance(self.value, GlobalRandom):  # which takes only the devices that it finds

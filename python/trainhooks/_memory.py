@@ -1,17 +1,34 @@
 """Which tensors are the same memory: as one another, and as when the launch began."""
 
 import dataclasses
+import weakref
 from typing import Any
 
-from ._forms import Form, describe, dress, is_dense
+from ._forms import Form, dress, is_dense
 from ._values import is_array, loaded
+
+
+class WeakArray:
+    """Equal to another while both stand for one living array. Its address can be used again."""
+
+    def __init__(self, array: Any) -> None:
+        while is_array(array.base):
+            array = array.base
+        self.array, self.number = weakref.ref(array), id(array)
+
+    def __hash__(self) -> int:
+        return self.number
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WeakArray) and self.array() is other.array() is not None
 
 
 def address(value: Any) -> object:
     """Equal for tensors that are the same elements. It keeps no tensor's memory alive."""
     if not is_dense(value):
-        # Arrays in a state are always made anew, so only their form matters.
-        return describe(value) if is_array(value) else object()
+        if not is_array(value):
+            return object()
+        return WeakArray(value), value.ctypes.data, value.strides, value.shape, value.dtype
     weak = loaded("torch.multiprocessing.reductions").StorageWeakRef(value.untyped_storage())
     return weak, value.storage_offset(), value.stride(), value.shape, value.dtype
 

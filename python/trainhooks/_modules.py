@@ -5,7 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, describe, fill, is_dense, is_lazy, lent_tensor, part_names
+from ._forms import (
+    Form,
+    describe,
+    fill,
+    has_left_layout,
+    is_dense,
+    is_lazy,
+    lent_tensor,
+    part_names,
+    take_layout,
+)
 from ._kept import RESUME_REMEDY, Kept, Structure, check_fits
 from ._memory import Sharing, address
 from ._tensors import SavedByName
@@ -172,6 +182,10 @@ class KeptModule(Kept):
             prefix, leaf = split_key(name)
             key = keys.get(name) or owners[prefix][0] + leaf
             own = state.get(key)
+            if has_left_layout(parameters.get(name), form):
+                take_layout(parameters[name], name, form, decoder.saved)
+                state[key] = parameters[name].detach()
+                continue
             if is_fillable(own, parameters.get(name), form):
                 values = lent_tensor(name, form, decoder.saved)
                 if describe(values) == describe(own):

@@ -51,7 +51,8 @@ class KeptOptimizer(KeptObject):
             if any(each is None for each in weights):
                 raise Error(
                     f'group {index} of "{self.name}" has weights that are in no kept module or '
-                    "tensor; add that group to the optimiser before the restore"
+                    "tensor; keep their module before the optimiser, or add that group to the "
+                    "optimiser before the restore"
                 )
             if index < len(groups):
                 groups[index]["params"][:] = weights

@@ -14,6 +14,7 @@ from ._forms import (
     fill,
     lent_array,
     lent_tensor,
+    new_array,
     new_tensor,
     part_names,
     take_apart,
@@ -37,6 +38,7 @@ MAPPINGS: dict[str, Callable[[Any], Any]] = {
     "Counter": collections.Counter,
 }
 FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
+MOVED = {"moved": True}
 PLAIN = (type(None), bool, int, float, str)
 
 
@@ -66,7 +68,7 @@ class Encoder:
         shared = self.sharing.note(where, value)
         if name in self.origins and self.origins[name] == address(value):
             return form | traits(value) if with_traits else form
-        return form | traits(value) | shared | {"moved": True}
+        return form | traits(value) | shared | MOVED
 
     def free_name(self, path: str) -> str:
         name = path.replace("\0", "")[:500] or "value"
@@ -103,7 +105,8 @@ class Encoder:
                 [self.encode(key, path), self.encode(item, f"{below}{key}")]
                 for key, item in value.items()
             ]
-            return [label, pairs]
+            versions = getattr(value, "_metadata", None)  # a module loads by them
+            return [label, pairs, self.encode(versions, path)] if versions else [label, pairs]
         return self.encode_rare(value, path)
 
     def encode_rare(self, value: Any, path: str) -> Any:
@@ -118,7 +121,7 @@ class Encoder:
         if type(value) is complex:
             return ["complex", value.real, value.imag]
         if torch and isinstance(value, torch.Size):
-            return self.encode(tuple(value), path)
+            return ["Size", list(value)]
         if torch and isinstance(value, torch.dtype | torch.layout | torch.qscheme):
             return ["dtype", str(value)]
         if torch and isinstance(value, torch.device):
@@ -128,6 +131,11 @@ class Encoder:
 
 def dump(structure: Any) -> bytes:
     return json.dumps(structure, separators=(",", ":")).encode()
+
+
+def fits(values: Any, own: Any) -> bool:
+    is_writable = is_tensor(own) if is_tensor(values) else is_array(own) and own.flags.writeable
+    return is_writable and describe(own) == describe(values)
 
 
 class Decoder:
@@ -143,18 +151,24 @@ class Decoder:
         self.sharing = sharing
         self.unused = set(saved)
         self.moved: set[str] = set()
+        self.filled: dict[str, Any] = {}
 
-    def fill_in_place(self, name: str, form: Form, values: Any) -> Any:
+    def fill_in_place(self, name: str, form: Form, lent: Callable[..., Any]) -> Any:
         """Returns the program's tensor, or None if that is not the one to take the values."""
         self.unused.difference_update(part_names(name, form))
-        live = self.live.get(name)
         if form.get("moved"):
             self.moved.add(name)
-            return None
-        if live is None or not is_tensor(live) or describe(live) != describe(values):
-            return None
-        fill(live, values)
-        return live
+        elif name in self.live and fits(values := lent(name, form, self.saved), self.live[name]):
+            fill(self.live[name], values)
+            self.filled[name] = values
+            return self.live[name]
+        return None
+
+    def fill_again(self) -> None:
+        """A `load_state_dict` that clears its tensors first has cleared what it was given."""
+        for name, values in self.filled.items():
+            if fits(values, self.live[name]):
+                fill(self.live[name], values)
 
     def make_tensor(self, name: str, form: Form, device: str) -> Any:
         live = self.live.get(name)
@@ -170,8 +184,7 @@ class Decoder:
         return value
 
     def tensor(self, name: str, device: str, form: Form) -> Any:
-        values = None if form.get("moved") else lent_tensor(name, form, self.saved)
-        value = self.fill_in_place(name, form, values)
+        value = self.fill_in_place(name, form, lent_tensor)
         value = self.make_tensor(name, form, device) if value is None else value
         self.sharing.restored[full_name(self.owner, name)] = value
         if "attributes" in form:
@@ -179,8 +192,8 @@ class Decoder:
         return value
 
     def array(self, name: str, form: Form) -> Any:
-        self.unused.discard(name)
-        return lent_array(name, form, self.saved).copy("F" if form.get("fortran") else "C")
+        value = self.fill_in_place(name, form, lent_array)
+        return new_array(name, form, self.saved) if value is None else value
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -189,9 +202,9 @@ class Decoder:
                 unknown = {"moved": not name.startswith("param_groups/")}
                 return self.tensor(name, device, form[0] if form else unknown)
             case ["array", name, *form]:
-                return self.array(name, dict(*form))
+                return self.array(name, form[0] if form else MOVED)
             case ["scalar", name, *form]:
-                return self.array(name, dict(*form))[()]
+                return self.array(name, dict(*form) | MOVED)[()]
             case ["bytes", digits]:
                 return bytes.fromhex(digits)
             case ["complex", real, imaginary]:
@@ -200,6 +213,12 @@ class Decoder:
                 return collections.deque(self.decode(items), length)
             case ["defaultdict", items, factory]:
                 return collections.defaultdict(FACTORIES[factory], self.decode(items))
+            case ["OrderedDict", pairs, versions]:
+                state = self.decode(["OrderedDict", pairs])
+                state._metadata = self.decode(versions)
+                return state
+            case ["Size", sizes]:
+                return importlib.import_module("torch").Size(sizes)
             case ["device", name]:
                 return importlib.import_module("torch").device(name)
             case ["dtype", name]:

@@ -252,3 +252,60 @@ def test_thousands_of_names(job):
     launch(job, **{f"t{i}": torch.tensor(i) for i in range(3000)})
     launch(job, **(restored := {f"t{i}": torch.tensor(0) for i in range(3000)}))
     assert [int(each) for each in restored.values()] == list(range(3000))
+
+
+def test_arrays_that_stayed_are_filled_in_place(job):
+    def train():
+        flat, row = numpy.zeros(4), numpy.zeros(2)
+        box, tail = Box(flat=flat, best=row), flat[2:]
+
+        def change():
+            tail[:] = 1
+            box.best = row + 5
+
+        launch(job, change, box=box)
+        return box.flat is flat, tail.tolist(), box.best.tolist(), row.tolist()
+
+    assert train() == train() == (True, [1, 1], [5, 5], [0, 0])
+
+
+def test_a_new_array_has_its_axes_and_bytes_in_their_order(job):
+    array = numpy.arange(24, dtype=">f4").reshape(2, 3, 4).transpose(1, 2, 0)
+    launch(job, box=Box(array=array))
+    launch(job, box=(box := Box()))
+    assert (box.array == array).all()
+    assert (box.array.strides, box.array.dtype) == (array.strides, array.dtype)
+
+
+@pytest.mark.parametrize("library", [torch, numpy])
+def test_a_load_may_clear_its_tensors_first(job, library):
+    class Resetting(Box):
+        def load_state_dict(self, content):
+            self.total[:] = 0
+            self.total += content["total"]
+
+    launch(job, box=Resetting(total=library.ones(2)))
+    launch(job, box=(box := Resetting(total=library.zeros(2))))
+    assert box.total.tolist() == [1, 1]
+
+
+def test_a_size_and_a_modules_versions_come_back(job):
+    def build():
+        model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4)))
+        return model, Box(best=model.state_dict(), size=torch.Size([2, 3]))
+
+    (saved, box), (restored, later) = build(), build()
+    launch(job, box=box)
+    launch(job, box=later)
+    restored.load_state_dict(later.best)
+    assert restored(torch.eye(4)).equal(saved(torch.eye(4))) and later.size.numel() == 6
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_weight_has_the_layout_that_training_gave_it(job, whole):
+    saved, restored = nn.Conv2d(3, 4, 2), nn.Conv2d(3, 4, 2)
+    weight = restored.weight
+    for model in saved, restored:
+        kept = model if whole else model.weight
+        launch(job, lambda: saved.to(memory_format=torch.channels_last), model=kept)
+    assert restored.weight is weight and facts(weight) == facts(saved.weight)
