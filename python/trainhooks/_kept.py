@@ -1,7 +1,7 @@
 """A kept tensor, and a kept object with a state of nested containers."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._core import Error
@@ -34,6 +34,30 @@ def check_fits(where: str, saved: Any, own: Any, remedy: str = RESUME_REMEDY) ->
             f'tensor "{where}" is {describe(saved)} in the checkpoint, '
             f"and {describe(own)} in the program; {remedy}"
         )
+
+
+def members(value: Any) -> Iterable[tuple[object, Any]]:
+    if isinstance(value, dict):
+        return [(key, each) for key, each in value.items() if isinstance(key, str | int)]
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    return getattr(value, "__dict__", {}).items()
+
+
+def holdings(value: Any) -> Iterator[tuple[str, Any]]:
+    """A kept value, and all with a `state_dict` that it holds in attributes and containers, by
+    their paths. What is inside a module or an optimiser is for that to tell."""
+    torch = loaded("torch")
+    found, seen = [("", value)], {id(value)}
+    for path, holder in found:
+        yield path, holder
+        if isinstance(holder, torch.nn.Module | torch.optim.Optimizer):
+            continue
+        for key, each in members(holder):
+            can_hold = isinstance(each, dict | list | tuple) or hasattr(type(each), "state_dict")
+            if can_hold and id(each) not in seen:
+                seen.add(id(each))
+                found.append((f"{path}.{key}".removeprefix("."), each))
 
 
 class Kept:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ._kept import KeptObject, Structure
+from ._kept import KeptObject, Structure, holdings
 from ._memory import Sharing
 from ._modules import bare
 from ._tensors import SavedByName
@@ -24,16 +24,15 @@ def is_tracker(module: Any) -> bool:
 
 
 def metrics_in(value: Any) -> dict[str, Any]:
-    """The metrics, collections and trackers in a module, or in an object's attributes."""
+    """The metrics, collections and trackers that a kept value holds, however deep."""
     torchmetrics = loaded("torchmetrics")
     if not torchmetrics:
         return {}
     module_type = loaded("torch").nn.Module
-    roots = {"": value} if isinstance(value, module_type) else getattr(value, "__dict__", {})
     kinds = torchmetrics.Metric | torchmetrics.MetricCollection
     return {
         bare(name): module
-        for prefix, root in roots.items()
+        for prefix, root in holdings(value)
         if isinstance(root, module_type)
         for name, module in root.named_modules(prefix=prefix)
         if isinstance(module, kinds) or is_tracker(module)

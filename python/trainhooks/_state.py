@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from . import _core
 from ._forms import lent_array, lent_tensor
-from ._kept import Kept, KeptObject, KeptTensor, Structure
+from ._kept import Kept, KeptObject, KeptTensor, Structure, holdings
 from ._memory import Sharing
 from ._metrics import Counts, KeptCounts, metrics_in
 from ._modules import KeptModule, saved_forms
@@ -36,9 +36,11 @@ def kept_kind(value: object) -> type[Kept]:
 
 
 def has_loss_scaler(value: Any) -> bool:
-    """Whether it is an enabled GradScaler, or has one as an attribute."""
+    """Whether it is an enabled GradScaler, or holds one."""
     torch = loaded("torch")
-    parts = (value, *getattr(value, "__dict__", {}).values()) if torch else ()
+    if not torch:
+        return False
+    parts = [*getattr(value, "__dict__", {}).values(), *(each for _, each in holdings(value))]
     return any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in parts)
 
 

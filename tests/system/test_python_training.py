@@ -214,6 +214,30 @@ def test_metrics_keep_their_counts(resumes, kind, nested):
     resumes(train)
 
 
+class Parts:
+    def __init__(self, **parts):
+        self.parts = parts
+
+    def state_dict(self):
+        return {name: each.state_dict() for name, each in self.parts.items()}
+
+    def load_state_dict(self, state):
+        for name, each in self.parts.items():
+            each.load_state_dict(state[name])
+
+
+def test_a_metric_and_a_scaler_are_found_deep_in_an_object(resumes):
+    def train(run):
+        total = torchmetrics.SumMetric()
+        run.keep(trainer=Parts(inner=Parts(total=total, scaler=torch.amp.GradScaler("cpu"))))
+        for step in run:
+            total.update(step)
+            run.log(loss=math.inf if step == 2 else 1)
+        return total.compute().item()
+
+    resumes(train)
+
+
 def test_a_metric_may_be_new_to_a_checkpoint(job):
     for last, extra in ((1, {}), (2, {"mean": torchmetrics.MeanMetric()})):
         with trainhooks.Run(job.folder, max_steps=last, keep_random=False) as run:
