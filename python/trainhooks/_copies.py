@@ -3,6 +3,8 @@
 They are known by their values, so they are looked for before the weights change."""
 
 import collections
+import itertools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -19,15 +21,22 @@ class Weight(NamedTuple):
 
 
 def comparable(value: Any) -> Any:
-    """A tensor in the memory of a tensor or an array of real numbers. Otherwise None."""
-    if is_array(value) and value.dtype.name in ("float16", "float32", "float64"):
-        return loaded("torch").from_numpy(value) if value.flags.writeable else None
+    """A tensor in the memory of a tensor or an array of real numbers. Otherwise None. In a program
+    without torch it is the array itself."""
+    if is_array(value):
+        is_real = value.dtype in ("float16", "float32", "float64")
+        if not (is_real and value.size and value.flags.writeable) or min((0, *value.strides)) < 0:
+            return None
+        return loaded("torch").from_numpy(value) if loaded("torch") else value
     is_real = is_dense(value) and value.is_floating_point() and value.itemsize > 1
     return value.detach() if is_real and value.numel() else None
 
 
 def is_copy(left: Any, right: Any) -> bool:
     """Whether they are equal in the coarser of their types."""
+    if is_array(left):
+        coarser = min(left.dtype, right.dtype)
+        return bool((left.astype(coarser) == right.astype(coarser)).all())
     coarser = max(left.dtype, right.dtype, key=lambda each: loaded("torch").finfo(each).eps)
     first = (0,) * left.ndim
     if left[first].to(coarser).item() != right[first].to(coarser).item():
@@ -58,11 +67,11 @@ def by_name(name: str, equals: list[Weight]) -> Weight | None:
 def by_order(where: str, count: int, equals: list[Weight]) -> list[Weight]:
     """Of several weights with one value, the ones that `count` nameless copies stand for."""
     parameters = [each for each in equals if each.is_parameter]
-    trained = [each for each in parameters if each.tensor.requires_grad]
+    trained = [each for each in parameters if getattr(each.tensor, "requires_grad", True)]
     for choice in (equals, parameters, trained):
         if len(choice) == count:
             return choice
-    if len(equals) == 1 and is_telling(equals[0].tensor.detach()):
+    if len(equals) == 1 and is_telling(comparable(equals[0].tensor)):
         return equals * count
     raise Error(
         f'"{where}" belongs to a copy of the weights that weights_from replaces, and it is not '
@@ -79,7 +88,7 @@ class Originals:
 
     def equal_to(self, tensor: Any) -> list[Weight]:
         alike = self.by_shape.get(tuple(tensor.shape), ())
-        return [each for each in alike if is_copy(tensor, each.tensor.detach())]
+        return [each for each in alike if is_copy(tensor, comparable(each.tensor))]
 
     def is_copied(self, equals: Mapping[str, list[Weight]], has_names: bool) -> bool:
         """Two models that were built apart agree in their constants and their fixed buffers. So it
@@ -113,11 +122,13 @@ class Originals:
         self, values: Mapping[str, Any], parameters: list[Any]
     ) -> list[tuple[Any, Any]]:
         """The same, for a copy of all `parameters` in one vector."""
-        sizes = [each.numel() for each in parameters]
+        ends = [0, *itertools.accumulate(math.prod(each.shape) for each in parameters)]
         for vector in map(comparable, values.values()):
-            if vector is not None and vector.shape == (sum(sizes),) and is_telling(vector):
-                pieces = zip(vector.split(sizes), parameters, strict=True)
-                pairs = [(piece.view(each.shape), each) for piece, each in pieces]
-                if all(is_copy(piece, each.detach()) for piece, each in pairs):
+            if vector is not None and vector.shape == (ends[-1],) and is_telling(vector):
+                pairs = [
+                    (vector[ends[i] : ends[i + 1]].reshape(each.shape), each)
+                    for i, each in enumerate(parameters)
+                ]
+                if all(is_copy(piece, comparable(each)) for piece, each in pairs):
                     return pairs
         return []

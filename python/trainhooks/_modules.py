@@ -109,9 +109,7 @@ class KeptModule(Kept):
             where, own = f"{self.name}/{name}", entries.get(name)
             if name not in entries and not ("moved" in form and split_key(name)[0] in owners):
                 raise Error(f'the module has no tensor "{where}"; {RESUME_REMEDY}')
-            if own is None or not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
-                continue
-            if name in parameters or ("moved" not in form and own.numel()):
+            if has_fixed_form(own, name in parameters, form):
                 check_fits(where, lent_tensor(name, form, saved), own)
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
@@ -213,6 +211,13 @@ class KeptModule(Kept):
 def split_key(name: str) -> tuple[str, str]:
     prefix, dot, leaf = name.rpartition(".")
     return prefix + dot, leaf
+
+
+def has_fixed_form(own: Any, is_parameter: bool, form: Form) -> bool:
+    """Whether a saved tensor must fit the module's entry, and can't give it another shape."""
+    if not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
+        return False
+    return is_parameter or ("moved" not in form and own.numel() > 0)
 
 
 def is_fillable(own: Any, parameter: Any, form: Form) -> bool:

@@ -9,10 +9,10 @@ from ._core import Error
 from ._forms import Form, fill, is_dense, is_lazy, lent_tensor
 from ._kept import Kept, KeptObject, KeptTensor, Structure, check_fits
 from ._memory import Sharing, address
-from ._modules import KeptModule, bare, by_bare_name, saved_forms
+from ._modules import KeptModule, bare, by_bare_name, has_fixed_form, saved_forms
 from ._optimizers import KeptOptimizer, weights_of
 from ._tensors import SavedByName
-from ._values import is_tensor
+from ._values import is_array, is_tensor
 
 REMEDY = "name it in weights_skip to leave it as it is"
 
@@ -25,6 +25,24 @@ def renamed(saved: SavedByName, kept: KeptModule, entries: Mapping[str, Any]) ->
     choices += [{prefix + bare(name): name for name in saved} for prefix in prefixes[1:]]
     best = max(choices, key=lambda names: len(names.keys() & entries.keys()))
     return {new: saved[old] for new, old in best.items()}
+
+
+def check_converts(where: str, values: Any, own: Any) -> None:
+    if not converts(values, own):
+        check_fits(where, values, own, REMEDY)
+
+
+def converts(values: Any, own: Any) -> bool:
+    """Whether they have one shape, and real numbers of any type."""
+    return is_real(own) and is_real(values) and own.shape == values.shape
+
+
+def is_real(value: Any) -> bool:
+    return bool(
+        value.dtype.kind == "f"
+        if is_array(value)
+        else is_dense(value) and value.is_floating_point()
+    )
 
 
 class Transfer:
@@ -59,7 +77,7 @@ class Transfer:
                     raise
                 self.misfits.append((len(saved.keys() & entries.keys()), Error(str(error))))
         elif isinstance(kept, KeptTensor) and saved and not self.is_plain:
-            check_fits(kept.name, kept.lent(saved, structure)[0], kept.value, REMEDY)
+            check_converts(kept.name, kept.lent(saved, structure)[0], kept.value)
             self.takes[kept.name] = {"": {}}
 
     def skips(self, kept: Kept, name: str) -> bool:
@@ -78,20 +96,16 @@ class Transfer:
         given = {address(entries[name]) for name in forms if name in entries}
         for name, own in entries.items():
             is_missing = is_tensor(own) and name not in forms and address(own) not in given
-            if is_missing and not self.skips(kept, name):
+            # Many published files lack a batch norm's count, and torch loads them all the same.
+            if is_missing and not (self.skips(kept, name) or name.endswith("num_batches_tracked")):
                 raise Error(f'the file has no tensor "{kept.name}/{name}"; {REMEDY}')
         parameters = kept.parameters()
         for name, form in forms.items():
             where, own = f"{kept.name}/{name}", entries.get(name)
             if name not in entries and "slot" not in form:
                 raise Error(f'the module has no tensor "{where}"; name it in weights_skip')
-            if own is None or not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
-                continue
-            values = lent_tensor(name, form, saved)
-            converts = is_dense(own) and own.is_floating_point() and values.is_floating_point()
-            has_shape = name in parameters or ("moved" not in form and own.numel())
-            if has_shape and not (converts and own.shape == values.shape):
-                check_fits(where, values, own, REMEDY)
+            if has_fixed_form(own, name in parameters, form):
+                check_converts(where, lent_tensor(name, form, saved), own)
         return forms
 
     def take(self, kept: Kept, saved: SavedByName, structure: Structure) -> None:
@@ -103,10 +117,15 @@ class Transfer:
             return  # the plan has been refused
         if kept.name in self.takes and isinstance(kept, KeptModule):
             self.take_module(kept, saved, structure)
-        elif kept.name in self.takes:
-            kept.load(saved, structure | {"requires_grad": {}}, Sharing())
+        elif kept.name in self.takes and isinstance(kept, KeptTensor):
+            self.take_tensor(kept, saved, structure)
         if not self.waiting:
             self.update_copies(self.copies)
+
+    def take_tensor(self, kept: KeptTensor, saved: SavedByName, structure: Structure) -> None:
+        values, _ = kept.lent(saved, structure)
+        if not is_lazy(values):
+            fill(kept.value, values)
 
     def take_module(self, kept: KeptModule, saved: SavedByName, structure: Structure) -> None:
         state = self.states[kept.name]
@@ -155,7 +174,7 @@ class Transfer:
         for owner, forms in self.takes.items():
             parameters = self.kept[owner].parameters()
             for name, tensor in self.tensors_of(owner).items():
-                if name in forms and is_tensor(tensor):
+                if name in forms:
                     weights.setdefault(address(tensor), Weight(name, tensor, name in parameters))
         return weights
 
@@ -209,7 +228,7 @@ class Transfer:
     def update_copies(self, copies: Mapping[str, list[tuple[Any, Any]]]) -> None:
         for name, pairs in copies.items():
             for copy, original in pairs:
-                fill(copy, original.detach())
+                fill(copy, comparable(original))
             kept = self.kept[name]
             if pairs and type(kept) is KeptObject:  # its state_dict may have given copies again
                 kept.set_state(self.states[name], {})

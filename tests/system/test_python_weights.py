@@ -1,6 +1,7 @@
 """weights_from: files that others wrote, and copies of the weights that it replaces."""
 
 import copy
+import sys
 
 import pytest
 import torch
@@ -126,3 +127,36 @@ def test_a_coarser_copy_that_is_kept_first_costs_the_model_nothing(job, tmp_path
 def test_weights_that_nothing_takes_are_an_error(job, path):
     with pytest.raises(trainhooks.Error, match="would load nothing"):
         start(job, path, hidden=Shadows(build().parameters()))
+
+
+def test_a_file_may_lack_the_counts_of_batch_norms(job, tmp_path, source):
+    state = {name: each.clone() for name, each in source.state_dict().items() if "num_" not in name}
+    save_file(state, tmp_path / "model.safetensors")
+    start(job, tmp_path, model=(model := build()))
+    assert model[2].running_var.equal(source[2].running_var)
+
+
+ARRAYS = """
+import sys, numpy, trainhooks
+if sys.argv[2] == "with torch":
+    import torch
+
+class Average:
+    def state_dict(self):
+        return vars(self)
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+weights, average = numpy.array([0.1, 0.2, 0.3]), Average()
+average.weights, average.speed = weights.astype("float32"), numpy.zeros(3)
+with trainhooks.Run(max_steps=1, weights_from=sys.argv[1]) as run:
+    run.keep(weights=weights, average=average)
+    list(run)
+assert weights.tolist() == average.weights.tolist() == [4, 5, 6] and not average.speed.any()
+"""
+
+
+@pytest.mark.parametrize("company", ["alone", "with torch"])
+def test_an_array_takes_another_type_and_its_copies_follow(job, tmp_path, company):
+    save_file({"weights": torch.tensor([4, 5, 6]).half()}, tmp_path / "model.safetensors")
+    job.spawn([sys.executable, "-c", ARRAYS, tmp_path, company]).wait(0)
