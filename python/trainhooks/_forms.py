@@ -57,6 +57,8 @@ def is_dense(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     """What must agree for one value to fit in another, such as "F32 [3, 2]"."""
+    if is_ordinary(value):
+        return f"{code_of(value)} {list(value.shape)}"
     if is_lazy(value):
         return "without a shape"
     if is_tensor(value) and value.is_nested:
@@ -186,13 +188,15 @@ def traits(value: Any) -> Form:
     has_strides = value.layout is torch.strided and not value.is_nested
     if has_strides and value.stride() != usual_strides(value.shape):
         form["strides"] = list(value.stride())
-    flags = {
-        "conj": value.is_conj(),
-        "neg": value.is_neg(),
-        "requires_grad": value.requires_grad,
-        "parameter": type(value) is torch.nn.Parameter,
-    }
-    return form | {key: True for key, is_set in flags.items() if is_set}
+    if value.is_conj():
+        form["conj"] = True
+    if value.is_neg():
+        form["neg"] = True
+    if value.requires_grad:
+        form["requires_grad"] = True
+    if type(value) is torch.nn.Parameter:
+        form["parameter"] = True
+    return form
 
 
 # Putting together
@@ -274,22 +278,24 @@ def lent_tensor(name: str, form: Form, saved: SavedByName, device: Any = "cpu") 
 
 
 def fill(target: Any, source: Any) -> None:
-    """Overwrites a tensor or an array in place."""
+    """Overwrites a tensor or an array in place. Gradients are off, as in any restore."""
     if not is_tensor(target):
         target[...] = source
         return
     torch = loaded("torch")
-    with torch.inference_mode(target.is_inference()), torch.no_grad():
-        if is_dense(target):
-            for axis, stride in enumerate(target.stride()):
-                if stride == 0 and target.shape[axis] > 1:  # expanded, which copy_ refuses
-                    target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
-            if type_name(target) not in CODES and not target.is_complex():
-                bits = getattr(torch, f"int{8 * target.itemsize}")
-                target, source = target.view(bits), source.view(bits)
-        elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
-            target.resize_as_sparse_(source.to(target.device))
-        target.copy_(source)
+    if target.is_inference() and not torch.is_inference_mode_enabled():
+        with torch.inference_mode():
+            return fill(target, source)
+    if is_dense(target):
+        for axis, stride in enumerate(target.stride()):
+            if stride == 0 and target.shape[axis] > 1:  # expanded, which copy_ refuses
+                target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+        if type_name(target) not in CODES and not target.is_complex():
+            bits = getattr(torch, f"int{8 * target.itemsize}")
+            target, source = target.view(bits), source.view(bits)
+    elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
+        target.resize_as_sparse_(source.to(target.device))
+    target.copy_(source)
 
 
 def has_left_layout(own: Any, form: Form) -> bool:
@@ -306,6 +312,7 @@ def take_layout(own: Any, name: str, form: Form, saved: SavedByName) -> None:
     own.data = new_tensor(name, form, saved, own.device)
 
 
+@functools.cache
 def usable_device(name: str) -> Any:
     """The CPU stands in for a kind that this host lacks, and the current device for an index."""
     torch = importlib.import_module("torch")
@@ -342,6 +349,8 @@ def new_tensor(name: str, form: Form, saved: SavedByName, device: Any) -> Any:
     source = lent_tensor(name, form, saved, device)
     if "kind" in form:
         return dress(source, form)
+    if form.keys().isdisjoint(("strides", "conj", "neg", "dtype")):
+        return dress(source.to(device, copy=True), form)
     strides = form.get("strides", source.stride())
     value = torch.empty_strided(source.shape, strides, dtype=source.dtype, device=device)
     value = value.conj() if form.get("conj") else value

@@ -19,7 +19,7 @@ from ._forms import (
 from ._memory import Sharing, address
 from ._random import GlobalRandom
 from ._tensors import SavedByName
-from ._tree import Decoder, Encoder, check_left, outline
+from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
 
 # The JSON beside a kept object's tensors. "state" is an object's tree. A module has "extras", the
@@ -70,13 +70,12 @@ class Kept:
         self.name = name
         self.value = value
         self.others = others
-        self.origins: dict[str, object] = {}
-        self.has_origins = False
+        self.origins: dict[str, object] | None = None
 
     def get_state(self) -> Any:
         raise NotImplementedError
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         raise NotImplementedError
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
@@ -91,14 +90,13 @@ class Kept:
         return {}
 
     def tensors_in(self, state: Any) -> dict[str, Any]:
-        encoder = Encoder(self.name, self.origins, Sharing())
-        self.encode(state, encoder)
-        return encoder.found
+        finder = Finder(self.name)
+        self.encode(state, finder)
+        return finder.found
 
     def note_origins(self, state: Any, moved: set[str]) -> None:
         """Notes where its tensors are, as the launch's training begins."""
         found = self.tensors_in(state)
-        self.has_origins = True
         self.origins = {name: address(each) for name, each in found.items() if name not in moved}
 
 
@@ -117,7 +115,7 @@ class KeptTensor(Kept):
     def parameters(self) -> dict[str, Any]:
         return {"": self.value}
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         form = encoder.add("", state)
         structure: Structure = {"forms": {"": form}} if form else {}
         if getattr(state, "requires_grad", False) != self.required_grad:
@@ -188,7 +186,7 @@ class KeptObject(Kept):
     def set_state(self, state: Any, structure: Structure) -> None:
         self.accessors()[1](state)
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         return {"state": encoder.encode(state)}
 
     def check(self, saved: SavedByName, structure: Structure) -> None:

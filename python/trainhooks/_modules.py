@@ -19,7 +19,7 @@ from ._forms import (
 from ._kept import RESUME_REMEDY, Kept, Structure, check_fits
 from ._memory import Sharing, address
 from ._tensors import SavedByName
-from ._tree import Decoder, Encoder, check_left, outline
+from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
 
 
@@ -68,7 +68,7 @@ class KeptModule(Kept):
     def buffers(self) -> dict[str, Any]:
         return by_bare_name(self.value.named_buffers(remove_duplicate=False))
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         entries, parameters, buffers = by_bare_name(state), self.parameters(), self.buffers()
         forms = {name: encoder.add(name, each) for name, each in entries.items() if is_tensor(each)}
         for name, form in forms.items():
@@ -134,12 +134,10 @@ class KeptModule(Kept):
     ) -> None:
         """Loads the tensors of `forms`, which fit, over `state`, the module's present one."""
         decoder = Decoder(self.name, saved, {}, sharing)
+        is_inference = any(is_dense(each) and each.is_inference() for each in state.values())
         try:
             state = self.merged(state, forms, structure, decoder)
             given = dict(outline(by_bare_name(state), self.name))
-            is_inference = any(
-                is_dense(each) and each.is_inference() for each in self.all_tensors()
-            )
             with loaded("torch").inference_mode(is_inference):
                 self.value.load_state_dict(state)
         finally:
@@ -152,9 +150,6 @@ class KeptModule(Kept):
         for name, each in (by_bare_name(left) | self.buffers() | parameters).items():
             sharing.restored[f"{self.name}/{name}"] = each
         self.note_origins(left, decoder.moved | {key for key in forms if "moved" in forms[key]})
-
-    def all_tensors(self) -> list[Any]:
-        return [*self.value.parameters(), *self.value.buffers()]
 
     def merged(
         self,

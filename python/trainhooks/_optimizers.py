@@ -7,7 +7,7 @@ from typing import Any
 from ._core import Error
 from ._forms import is_dense
 from ._kept import Kept, KeptObject, Structure
-from ._tree import Encoder, full_name
+from ._tree import Finder, full_name
 from ._values import is_tensor, loaded
 
 
@@ -29,7 +29,7 @@ class KeptOptimizer(KeptObject):
             for name, each in kept.parameters().items()
         }
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         structure = super().encode(state, encoder)
         weights = weights_of(self.value.param_groups)
         if any(id(each) not in self.first_weights for each in weights):
@@ -152,7 +152,7 @@ class KeptLambdaScheduler(KeptObject):
     """It has a function for each group, which can't be stored. An added group's is found again if
     an earlier group has the same."""
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         functions = self.value.lr_lambdas
         return super().encode(state, encoder) | {"functions": list(map(functions.index, functions))}
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import traceback
@@ -65,6 +66,19 @@ def ordinary_mode() -> Iterator[None]:
     torch.clear_autocast_cache()  # it has casts of the weights as they were
 
 
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """A large state takes many short-lived containers. They would set off the garbage collector,
+    and one full pass over torch's objects takes longer than the rest of a save."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Keeper:
     """All that one run keeps. `listed` holds what must live while the core saves or restores, and
     the core empties it after each boundary."""
@@ -107,9 +121,9 @@ class Provider:
 
     def describe(self) -> list[tuple[str, str, tuple[int, ...], int]]:
         state = self.kept.get_state()
-        if not self.kept.has_origins:
+        if self.kept.origins is None:
             self.kept.note_origins(state, set())
-        encoder = Encoder(self.kept.name, self.kept.origins, self.keeper.sharing())
+        encoder = Encoder(self.kept.name, self.kept.origins or {}, self.keeper.sharing())
         structure = self.kept.encode(state, encoder)
         parts = encoder.parts
         items = [
@@ -145,7 +159,7 @@ class Provider:
 
     def attempt(self, work: Callable[[], object]) -> object:
         try:
-            with ordinary_mode():
+            with ordinary_mode(), without_collections():
                 return work()
         except BaseException as error:
             # The frames of its traceback have tensors in memory that the core is about to free.

@@ -5,7 +5,7 @@ import importlib
 from typing import Any, NamedTuple
 
 from ._core import Error
-from ._values import is_tensor
+from ._values import is_tensor, loaded
 
 # NumPy and torch have the same names for the types that both know.
 CODES = {
@@ -47,7 +47,7 @@ class Saved(NamedTuple):
         return NAMES[self.code]
 
     def as_tensor(self) -> Any:
-        torch = importlib.import_module("torch")
+        torch = loaded("torch") or importlib.import_module("torch")
         dtype = getattr(torch, self.type_name())
         if not len(self.data):
             return torch.empty(self.shape, dtype=dtype, device="cpu")

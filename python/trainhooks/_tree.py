@@ -46,29 +46,21 @@ def full_name(owner: str, name: str) -> str:
     return f"{owner}/{name}" if name else owner
 
 
-class Encoder:
-    """`found` gets each tensor and array, under a name made from its place, and `parts` what is to
-    be stored of them. `origins` has their addresses as of the launch's start."""
+class Finder:
+    """Walks a state, and raises for what can't be stored. `found` gets each tensor and array, under
+    a name made from its place, and `parts` what is to be stored of them."""
 
-    def __init__(self, owner: str, origins: Mapping[str, object], sharing: Sharing) -> None:
+    def __init__(self, owner: str) -> None:
         self.owner = owner
-        self.origins = origins
-        self.sharing = sharing
         self.found: dict[str, Any] = {}
         self.parts: dict[str, Any] = {}
 
     def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
-        """A tensor that has stayed where it was may be held elsewhere too, so it will be filled in
-        place. Any other is marked "moved", and made anew: the memory that it has left behind may
-        be something else's."""
-        where = full_name(self.owner, name)
-        parts, form = take_apart(where, value)
+        parts, form = take_apart(full_name(self.owner, name), value)
         self.found[name] = value
-        self.parts.update({name + suffix: part for suffix, part in parts.items()})
-        shared = self.sharing.note(where, value)
-        if name in self.origins and self.origins[name] == address(value):
-            return form | traits(value) if with_traits else form
-        return form | traits(value) | shared | MOVED
+        for suffix, part in parts.items():
+            self.parts[name + suffix] = part
+        return form
 
     def free_name(self, path: str) -> str:
         name = path.replace("\0", "")[:500] or "value"
@@ -127,6 +119,26 @@ class Encoder:
         if torch and isinstance(value, torch.device):
             return ["device", str(value)]
         raise refuse(full_name(self.owner, path), f"a {type(value).__name__}")
+
+
+class Encoder(Finder):
+    """Also notes what a restore needs to know of each tensor's memory. `origins` has their
+    addresses as of the launch's start."""
+
+    def __init__(self, owner: str, origins: Mapping[str, object], sharing: Sharing) -> None:
+        super().__init__(owner)
+        self.origins = origins
+        self.sharing = sharing
+
+    def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
+        """A tensor that has stayed where it was may be held elsewhere too, so it will be filled in
+        place. Any other is marked "moved", and made anew: the memory that it has left behind may
+        be something else's."""
+        form = super().add(name, value)
+        shared = self.sharing.note(full_name(self.owner, name), value)
+        if name in self.origins and self.origins[name] == address(value):
+            return form | traits(value) if with_traits else form
+        return {**form, **traits(value), **shared, **MOVED}
 
 
 def dump(structure: Any) -> bytes:

@@ -3,24 +3,25 @@
 import array
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, TypeVar
 
 Choice = TypeVar("Choice")
 
 
-def loaded(module: str) -> Any:
-    """The module if the program has imported it. We never import one to look at a value."""
-    return sys.modules.get(module)
+loaded: Callable[[str], Any] = sys.modules.get
+"""The module if the program has imported it. We never import one to look at a value."""
 
 
 def is_tensor(value: object) -> bool:
-    return loaded("torch") is not None and isinstance(value, loaded("torch").Tensor)
+    torch = loaded("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def is_array(value: object) -> bool:
-    return loaded("numpy") is not None and isinstance(value, loaded("numpy").ndarray)
+    numpy = loaded("numpy")
+    return numpy is not None and isinstance(value, numpy.ndarray)
 
 
 def is_on_device(value: object) -> bool:
