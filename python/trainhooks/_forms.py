@@ -57,6 +57,8 @@ def is_dense(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     """What must agree for one value to fit in another, such as "F32 [3, 2]"."""
+    if is_ordinary(value):
+        return f"{code_of(value)} {list(value.shape)}"
     if is_lazy(value):
         return "without a shape"
     if is_tensor(value) and value.is_nested:
@@ -109,6 +111,12 @@ def nested_pieces(value: Any) -> tuple[list[Any], Form]:
     return [each for each in pieces if each is not None], form
 
 
+def pieces_of(value: Any) -> tuple[list[Any], Form]:
+    if value.is_nested:
+        return nested_pieces(value)
+    return quantized_pieces(value) if value.is_quantized else sparse_pieces(value)
+
+
 def check_storable(where: str, value: Any) -> None:
     if hasattr(value, "device_mesh") or type(value).__name__ == "ShardedTensor":
         raise Error(
@@ -134,14 +142,7 @@ def take_apart(where: str, value: Any) -> tuple[Parts, Form]:
         raise refuse(where, "a masked array")
     if is_dense(value) or not is_tensor(value):
         return dense_parts(where, value)
-    split = (
-        nested_pieces
-        if value.is_nested
-        else quantized_pieces
-        if value.is_quantized
-        else sparse_pieces
-    )
-    pieces, form = split(value.detach())
+    pieces, form = pieces_of(value.detach())
     apart = [dense_parts(where, piece) for piece in pieces]
     form["pieces"] = [each for _, each in apart]
     return {f":{i}": parts[""] for i, (parts, _) in enumerate(apart)}, form
@@ -156,13 +157,26 @@ def usual_strides(shape: tuple[int, ...]) -> Any:
     return loaded("torch").empty(shape, device="meta").stride()
 
 
+def slowest_first(strides: Any) -> list[int]:
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def array_traits(value: Any) -> Form:
+    form: Form = {} if value.flags.c_contiguous else {"order": slowest_first(value.strides)}
+    return form if value.dtype.isnative else form | {"swapped": True}
+
+
 def traits(value: Any) -> Form:
     """What a tensor that is made anew needs beside its values. One filled in place has its own."""
     torch = loaded("torch")
     form: Form = {}
     if not is_ordinary(value):
         if not is_tensor(value):
-            return {"fortran": True} if value.flags.f_contiguous and value.ndim > 1 else {}
+            return array_traits(value)
         if is_lazy(value):
             return {}
         if is_dense(value):
@@ -174,13 +188,15 @@ def traits(value: Any) -> Form:
     has_strides = value.layout is torch.strided and not value.is_nested
     if has_strides and value.stride() != usual_strides(value.shape):
         form["strides"] = list(value.stride())
-    flags = {
-        "conj": value.is_conj(),
-        "neg": value.is_neg(),
-        "requires_grad": value.requires_grad,
-        "parameter": type(value) is torch.nn.Parameter,
-    }
-    return form | {key: True for key, is_set in flags.items() if is_set}
+    if value.is_conj():
+        form["conj"] = True
+    if value.is_neg():
+        form["neg"] = True
+    if value.requires_grad:
+        form["requires_grad"] = True
+    if type(value) is torch.nn.Parameter:
+        form["parameter"] = True
+    return form
 
 
 # Putting together
@@ -198,31 +214,37 @@ def lent_array(name: str, form: Form, saved: SavedByName) -> Any:
     return array.reshape(form.get("shape", array.shape))
 
 
+def new_array(name: str, form: Form, saved: SavedByName) -> Any:
+    """As it was saved, in memory of its own."""
+    array = lent_array(name, form, saved)
+    order = form.get("order", list(range(array.ndim)))
+    dtype = array.dtype.newbyteorder() if form.get("swapped") else array.dtype
+    return array.transpose(order).astype(dtype, "C").transpose(inverse(order))
+
+
+def with_integers(quantized: Any, integers: Any) -> Any:
+    memory = integers.new_empty(0).set_(quantized.untyped_storage())
+    memory[: integers.numel()] = integers.reshape(-1)
+    return quantized
+
+
 def quantized_from(pieces: list[Any], form: Form) -> Any:
     torch = loaded("torch")
     common = {"dtype": torch_constant(form["type"]), "device": pieces[0].device}
-    size, order = form["size"], list(range(len(form["size"])))
-    if "strides" in form and "axis" not in form:  # with an axis, torch can't permute it
-        order.sort(key=lambda axis: -form["strides"][axis])
-        size, pieces = [size[axis] for axis in order], [pieces[0].permute(order)]
-    if "axis" in form:
+    if "axis" in form:  # torch can't permute such a tensor
         value = torch._empty_per_channel_affine_quantized(
             form["size"], scales=pieces[1], zero_points=pieces[2], axis=form["axis"], **common
         )
-    else:
-        value = torch._empty_affine_quantized(
-            size, scale=form["scale"], zero_point=form["zero"], **common
-        )
-    memory = pieces[0].new_empty(0).set_(value.untyped_storage())
-    memory[: pieces[0].numel()] = pieces[0].reshape(-1)
-    if "axis" in form:
-        is_channels_last = len(size) == 4 and form.get("strides", [0, 0])[1] == 1
+        value = with_integers(value, pieces[0])
+        is_channels_last = value.ndim == 4 and form.get("strides", [0, 0])[1] == 1
         return value.contiguous(memory_format=torch.channels_last) if is_channels_last else value
-    return (
-        value.permute([order.index(axis) for axis in range(len(order))])
-        if "strides" in form
-        else value
+    order = slowest_first(form.get("strides", [0] * pieces[0].ndim))
+    integers = pieces[0].permute(order)
+    value = torch._empty_affine_quantized(
+        integers.shape, scale=form["scale"], zero_point=form["zero"], **common
     )
+    value = with_integers(value, integers)
+    return value.permute(inverse(order)) if "strides" in form else value
 
 
 def from_pieces(pieces: list[Any], form: Form) -> Any:
@@ -256,24 +278,41 @@ def lent_tensor(name: str, form: Form, saved: SavedByName, device: Any = "cpu") 
 
 
 def fill(target: Any, source: Any) -> None:
-    """Overwrites a tensor or an array in place."""
+    """Overwrites a tensor or an array in place. Gradients are off, as in any restore."""
     if not is_tensor(target):
         target[...] = source
         return
     torch = loaded("torch")
-    with torch.inference_mode(target.is_inference()), torch.no_grad():
-        if is_dense(target):
-            for axis, stride in enumerate(target.stride()):
-                if stride == 0 and target.shape[axis] > 1:  # expanded, which copy_ refuses
-                    target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
-            if type_name(target) not in CODES and not target.is_complex():
-                bits = getattr(torch, f"int{8 * target.itemsize}")
-                target, source = target.view(bits), source.view(bits)
-        elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
-            target.resize_as_sparse_(source.to(target.device))
-        target.copy_(source)
+    if target.is_inference() and not torch.is_inference_mode_enabled():
+        with torch.inference_mode():
+            return fill(target, source)
+    if is_dense(target):
+        for axis, stride in enumerate(target.stride()):
+            if stride == 0 and target.shape[axis] > 1:  # expanded, which copy_ refuses
+                target, source = target.narrow(axis, 0, 1), source.narrow(axis, 0, 1)
+        if type_name(target) not in CODES and not target.is_complex():
+            bits = getattr(torch, f"int{8 * target.itemsize}")
+            target, source = target.view(bits), source.view(bits)
+    elif str(target.layout).removeprefix("torch.") in SPARSE_PARTS and not target.is_sparse:
+        target.resize_as_sparse_(source.to(target.device))
+    target.copy_(source)
 
 
+def has_left_layout(own: Any, form: Form) -> bool:
+    """Whether training gave the tensor other strides than the program starts it with."""
+    return (
+        "moved" in form
+        and is_dense(own)
+        and own.stride() != tuple(form.get("strides", usual_strides(own.shape)))
+    )
+
+
+def take_layout(own: Any, name: str, form: Form, saved: SavedByName) -> None:
+    """It stays the same object, which optimisers hold, and gets new memory."""
+    own.data = new_tensor(name, form, saved, own.device)
+
+
+@functools.cache
 def usable_device(name: str) -> Any:
     """The CPU stands in for a kind that this host lacks, and the current device for an index."""
     torch = importlib.import_module("torch")
@@ -310,6 +349,8 @@ def new_tensor(name: str, form: Form, saved: SavedByName, device: Any) -> Any:
     source = lent_tensor(name, form, saved, device)
     if "kind" in form:
         return dress(source, form)
+    if form.keys().isdisjoint(("strides", "conj", "neg", "dtype")):
+        return dress(source.to(device, copy=True), form)
     strides = form.get("strides", source.stride())
     value = torch.empty_strided(source.shape, strides, dtype=source.dtype, device=device)
     value = value.conj() if form.get("conj") else value

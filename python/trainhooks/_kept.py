@@ -1,15 +1,25 @@
 """A kept tensor, and a kept object with a state of nested containers."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, describe, fill, is_lazy, lent_array, lent_tensor, new_tensor, part_names
+from ._forms import (
+    Form,
+    describe,
+    fill,
+    has_left_layout,
+    is_lazy,
+    lent_array,
+    lent_tensor,
+    part_names,
+    take_layout,
+)
 from ._memory import Sharing, address
 from ._random import GlobalRandom
 from ._tensors import SavedByName
-from ._tree import Decoder, Encoder, check_left, outline
+from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
 
 # The JSON beside a kept object's tensors. "state" is an object's tree. A module has "extras", the
@@ -26,6 +36,30 @@ def check_fits(where: str, saved: Any, own: Any, remedy: str = RESUME_REMEDY) ->
         )
 
 
+def members(value: Any) -> Iterable[tuple[object, Any]]:
+    if isinstance(value, dict):
+        return [(key, each) for key, each in value.items() if isinstance(key, str | int)]
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    return getattr(value, "__dict__", {}).items()
+
+
+def holdings(value: Any) -> Iterator[tuple[str, Any]]:
+    """A kept value, and all with a `state_dict` that it holds in attributes and containers, by
+    their paths. What is inside a module or an optimiser is for that to tell."""
+    torch = loaded("torch")
+    found, seen = [("", value)], {id(value)}
+    for path, holder in found:
+        yield path, holder
+        if isinstance(holder, torch.nn.Module | torch.optim.Optimizer):
+            continue
+        for key, each in members(holder):
+            can_hold = isinstance(each, dict | list | tuple) or hasattr(type(each), "state_dict")
+            if can_hold and id(each) not in seen:
+                seen.add(id(each))
+                found.append((f"{path}.{key}".removeprefix("."), each))
+
+
 class Kept:
     """One kept object. Each method asks it for its state equally often on every rank, whatever
     that rank finds, since asking may be a collective."""
@@ -36,13 +70,12 @@ class Kept:
         self.name = name
         self.value = value
         self.others = others
-        self.origins: dict[str, object] = {}
-        self.has_origins = False
+        self.origins: dict[str, object] | None = None
 
     def get_state(self) -> Any:
         raise NotImplementedError
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         raise NotImplementedError
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
@@ -57,14 +90,13 @@ class Kept:
         return {}
 
     def tensors_in(self, state: Any) -> dict[str, Any]:
-        encoder = Encoder(self.name, self.origins, Sharing())
-        self.encode(state, encoder)
-        return encoder.found
+        finder = Finder(self.name)
+        self.encode(state, finder)
+        return finder.found
 
     def note_origins(self, state: Any, moved: set[str]) -> None:
         """Notes where its tensors are, as the launch's training begins."""
         found = self.tensors_in(state)
-        self.has_origins = True
         self.origins = {name: address(each) for name, each in found.items() if name not in moved}
 
 
@@ -83,7 +115,7 @@ class KeptTensor(Kept):
     def parameters(self) -> dict[str, Any]:
         return {"": self.value}
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         form = encoder.add("", state)
         structure: Structure = {"forms": {"": form}} if form else {}
         if getattr(state, "requires_grad", False) != self.required_grad:
@@ -117,10 +149,10 @@ class KeptTensor(Kept):
             return
         if is_lazy(self.value):
             self.value.materialize(values.shape)
-        if describe(values) == describe(self.value):
+        if describe(values) == describe(self.value) and not has_left_layout(self.value, form):
             fill(self.value, values)
         else:
-            self.value.data = new_tensor("", form, saved, self.value.device)
+            take_layout(self.value, "", form, saved)
         for requires_grad in structure.get("requires_grad", {}).values():
             self.value.requires_grad_(requires_grad)
         sharing.restored[self.name] = self.value
@@ -154,7 +186,7 @@ class KeptObject(Kept):
     def set_state(self, state: Any, structure: Structure) -> None:
         self.accessors()[1](state)
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         return {"state": encoder.encode(state)}
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
@@ -173,6 +205,7 @@ class KeptObject(Kept):
             state = decoder.decode(structure["state"])
             given = dict(outline(state, self.name))
             self.set_state(state, structure)
+            decoder.fill_again()
         finally:
             left = self.get_state()
         if not isinstance(self.value, GlobalRandom):  # which takes only the devices that it finds

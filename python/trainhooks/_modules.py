@@ -5,11 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, describe, fill, is_dense, is_lazy, lent_tensor, part_names
+from ._forms import (
+    Form,
+    describe,
+    fill,
+    has_left_layout,
+    is_dense,
+    is_lazy,
+    lent_tensor,
+    part_names,
+    take_layout,
+)
 from ._kept import RESUME_REMEDY, Kept, Structure, check_fits
 from ._memory import Sharing, address
 from ._tensors import SavedByName
-from ._tree import Decoder, Encoder, check_left, outline
+from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
 
 
@@ -58,7 +68,7 @@ class KeptModule(Kept):
     def buffers(self) -> dict[str, Any]:
         return by_bare_name(self.value.named_buffers(remove_duplicate=False))
 
-    def encode(self, state: Any, encoder: Encoder) -> Structure:
+    def encode(self, state: Any, encoder: Finder) -> Structure:
         entries, parameters, buffers = by_bare_name(state), self.parameters(), self.buffers()
         forms = {name: encoder.add(name, each) for name, each in entries.items() if is_tensor(each)}
         for name, form in forms.items():
@@ -99,9 +109,7 @@ class KeptModule(Kept):
             where, own = f"{self.name}/{name}", entries.get(name)
             if name not in entries and not ("moved" in form and split_key(name)[0] in owners):
                 raise Error(f'the module has no tensor "{where}"; {RESUME_REMEDY}')
-            if own is None or not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
-                continue
-            if name in parameters or ("moved" not in form and own.numel()):
+            if has_fixed_form(own, name in parameters, form):
                 check_fits(where, lent_tensor(name, form, saved), own)
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
@@ -126,12 +134,10 @@ class KeptModule(Kept):
     ) -> None:
         """Loads the tensors of `forms`, which fit, over `state`, the module's present one."""
         decoder = Decoder(self.name, saved, {}, sharing)
+        is_inference = any(is_dense(each) and each.is_inference() for each in state.values())
         try:
             state = self.merged(state, forms, structure, decoder)
             given = dict(outline(by_bare_name(state), self.name))
-            is_inference = any(
-                is_dense(each) and each.is_inference() for each in self.all_tensors()
-            )
             with loaded("torch").inference_mode(is_inference):
                 self.value.load_state_dict(state)
         finally:
@@ -144,9 +150,6 @@ class KeptModule(Kept):
         for name, each in (by_bare_name(left) | self.buffers() | parameters).items():
             sharing.restored[f"{self.name}/{name}"] = each
         self.note_origins(left, decoder.moved | {key for key in forms if "moved" in forms[key]})
-
-    def all_tensors(self) -> list[Any]:
-        return [*self.value.parameters(), *self.value.buffers()]
 
     def merged(
         self,
@@ -172,6 +175,10 @@ class KeptModule(Kept):
             prefix, leaf = split_key(name)
             key = keys.get(name) or owners[prefix][0] + leaf
             own = state.get(key)
+            if has_left_layout(parameters.get(name), form):
+                take_layout(parameters[name], name, form, decoder.saved)
+                state[key] = parameters[name].detach()
+                continue
             if is_fillable(own, parameters.get(name), form):
                 values = lent_tensor(name, form, decoder.saved)
                 if describe(values) == describe(own):
@@ -199,6 +206,13 @@ class KeptModule(Kept):
 def split_key(name: str) -> tuple[str, str]:
     prefix, dot, leaf = name.rpartition(".")
     return prefix + dot, leaf
+
+
+def has_fixed_form(own: Any, is_parameter: bool, form: Form) -> bool:
+    """Whether a saved tensor must fit the module's entry, and can't give it another shape."""
+    if not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
+        return False
+    return is_parameter or ("moved" not in form and own.numel() > 0)
 
 
 def is_fillable(own: Any, parameter: Any, form: Form) -> bool:

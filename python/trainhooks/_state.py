@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import traceback
@@ -10,7 +11,7 @@ from typing import Any, Literal
 
 from . import _core
 from ._forms import lent_array, lent_tensor
-from ._kept import Kept, KeptObject, KeptTensor, Structure
+from ._kept import Kept, KeptObject, KeptTensor, Structure, holdings
 from ._memory import Sharing
 from ._metrics import Counts, KeptCounts, metrics_in
 from ._modules import KeptModule, saved_forms
@@ -36,9 +37,11 @@ def kept_kind(value: object) -> type[Kept]:
 
 
 def has_loss_scaler(value: Any) -> bool:
-    """Whether it is an enabled GradScaler, or has one as an attribute."""
+    """Whether it is an enabled GradScaler, or holds one."""
     torch = loaded("torch")
-    parts = (value, *getattr(value, "__dict__", {}).values()) if torch else ()
+    if not torch:
+        return False
+    parts = [*getattr(value, "__dict__", {}).values(), *(each for _, each in holdings(value))]
     return any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in parts)
 
 
@@ -61,6 +64,19 @@ def ordinary_mode() -> Iterator[None]:
     with torch.inference_mode(False), torch.no_grad():
         yield
     torch.clear_autocast_cache()  # it has casts of the weights as they were
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """A large state takes many short-lived containers. They would set off the garbage collector,
+    and one full pass over torch's objects takes longer than the rest of a save."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Keeper:
@@ -105,9 +121,9 @@ class Provider:
 
     def describe(self) -> list[tuple[str, str, tuple[int, ...], int]]:
         state = self.kept.get_state()
-        if not self.kept.has_origins:
+        if self.kept.origins is None:
             self.kept.note_origins(state, set())
-        encoder = Encoder(self.kept.name, self.kept.origins, self.keeper.sharing())
+        encoder = Encoder(self.kept.name, self.kept.origins or {}, self.keeper.sharing())
         structure = self.kept.encode(state, encoder)
         parts = encoder.parts
         items = [
@@ -143,7 +159,7 @@ class Provider:
 
     def attempt(self, work: Callable[[], object]) -> object:
         try:
-            with ordinary_mode():
+            with ordinary_mode(), without_collections():
                 return work()
         except BaseException as error:
             # The frames of its traceback have tensors in memory that the core is about to free.

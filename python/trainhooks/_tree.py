@@ -14,6 +14,7 @@ from ._forms import (
     fill,
     lent_array,
     lent_tensor,
+    new_array,
     new_tensor,
     part_names,
     take_apart,
@@ -37,6 +38,7 @@ MAPPINGS: dict[str, Callable[[Any], Any]] = {
     "Counter": collections.Counter,
 }
 FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set)}
+MOVED = {"moved": True}
 PLAIN = (type(None), bool, int, float, str)
 
 
@@ -44,29 +46,21 @@ def full_name(owner: str, name: str) -> str:
     return f"{owner}/{name}" if name else owner
 
 
-class Encoder:
-    """`found` gets each tensor and array, under a name made from its place, and `parts` what is to
-    be stored of them. `origins` has their addresses as of the launch's start."""
+class Finder:
+    """Walks a state, and raises for what can't be stored. `found` gets each tensor and array, under
+    a name made from its place, and `parts` what is to be stored of them."""
 
-    def __init__(self, owner: str, origins: Mapping[str, object], sharing: Sharing) -> None:
+    def __init__(self, owner: str) -> None:
         self.owner = owner
-        self.origins = origins
-        self.sharing = sharing
         self.found: dict[str, Any] = {}
         self.parts: dict[str, Any] = {}
 
     def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
-        """A tensor that has stayed where it was may be held elsewhere too, so it will be filled in
-        place. Any other is marked "moved", and made anew: the memory that it has left behind may
-        be something else's."""
-        where = full_name(self.owner, name)
-        parts, form = take_apart(where, value)
+        parts, form = take_apart(full_name(self.owner, name), value)
         self.found[name] = value
-        self.parts.update({name + suffix: part for suffix, part in parts.items()})
-        shared = self.sharing.note(where, value)
-        if name in self.origins and self.origins[name] == address(value):
-            return form | traits(value) if with_traits else form
-        return form | traits(value) | shared | {"moved": True}
+        for suffix, part in parts.items():
+            self.parts[name + suffix] = part
+        return form
 
     def free_name(self, path: str) -> str:
         name = path.replace("\0", "")[:500] or "value"
@@ -103,7 +97,8 @@ class Encoder:
                 [self.encode(key, path), self.encode(item, f"{below}{key}")]
                 for key, item in value.items()
             ]
-            return [label, pairs]
+            versions = getattr(value, "_metadata", None)  # a module loads by them
+            return [label, pairs, self.encode(versions, path)] if versions else [label, pairs]
         return self.encode_rare(value, path)
 
     def encode_rare(self, value: Any, path: str) -> Any:
@@ -118,7 +113,7 @@ class Encoder:
         if type(value) is complex:
             return ["complex", value.real, value.imag]
         if torch and isinstance(value, torch.Size):
-            return self.encode(tuple(value), path)
+            return ["Size", list(value)]
         if torch and isinstance(value, torch.dtype | torch.layout | torch.qscheme):
             return ["dtype", str(value)]
         if torch and isinstance(value, torch.device):
@@ -126,8 +121,33 @@ class Encoder:
         raise refuse(full_name(self.owner, path), f"a {type(value).__name__}")
 
 
+class Encoder(Finder):
+    """Also notes what a restore needs to know of each tensor's memory. `origins` has their
+    addresses as of the launch's start."""
+
+    def __init__(self, owner: str, origins: Mapping[str, object], sharing: Sharing) -> None:
+        super().__init__(owner)
+        self.origins = origins
+        self.sharing = sharing
+
+    def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
+        """A tensor that has stayed where it was may be held elsewhere too, so it will be filled in
+        place. Any other is marked "moved", and made anew: the memory that it has left behind may
+        be something else's."""
+        form = super().add(name, value)
+        shared = self.sharing.note(full_name(self.owner, name), value)
+        if name in self.origins and self.origins[name] == address(value):
+            return form | traits(value) if with_traits else form
+        return {**form, **traits(value), **shared, **MOVED}
+
+
 def dump(structure: Any) -> bytes:
     return json.dumps(structure, separators=(",", ":")).encode()
+
+
+def fits(values: Any, own: Any) -> bool:
+    is_writable = is_tensor(own) if is_tensor(values) else is_array(own) and own.flags.writeable
+    return is_writable and describe(own) == describe(values)
 
 
 class Decoder:
@@ -143,18 +163,24 @@ class Decoder:
         self.sharing = sharing
         self.unused = set(saved)
         self.moved: set[str] = set()
+        self.filled: dict[str, Any] = {}
 
-    def fill_in_place(self, name: str, form: Form, values: Any) -> Any:
+    def fill_in_place(self, name: str, form: Form, lent: Callable[..., Any]) -> Any:
         """Returns the program's tensor, or None if that is not the one to take the values."""
         self.unused.difference_update(part_names(name, form))
-        live = self.live.get(name)
         if form.get("moved"):
             self.moved.add(name)
-            return None
-        if live is None or not is_tensor(live) or describe(live) != describe(values):
-            return None
-        fill(live, values)
-        return live
+        elif name in self.live and fits(values := lent(name, form, self.saved), self.live[name]):
+            fill(self.live[name], values)
+            self.filled[name] = values
+            return self.live[name]
+        return None
+
+    def fill_again(self) -> None:
+        """A `load_state_dict` that clears its tensors first has cleared what it was given."""
+        for name, values in self.filled.items():
+            if fits(values, self.live[name]):
+                fill(self.live[name], values)
 
     def make_tensor(self, name: str, form: Form, device: str) -> Any:
         live = self.live.get(name)
@@ -170,8 +196,7 @@ class Decoder:
         return value
 
     def tensor(self, name: str, device: str, form: Form) -> Any:
-        values = None if form.get("moved") else lent_tensor(name, form, self.saved)
-        value = self.fill_in_place(name, form, values)
+        value = self.fill_in_place(name, form, lent_tensor)
         value = self.make_tensor(name, form, device) if value is None else value
         self.sharing.restored[full_name(self.owner, name)] = value
         if "attributes" in form:
@@ -179,8 +204,8 @@ class Decoder:
         return value
 
     def array(self, name: str, form: Form) -> Any:
-        self.unused.discard(name)
-        return lent_array(name, form, self.saved).copy("F" if form.get("fortran") else "C")
+        value = self.fill_in_place(name, form, lent_array)
+        return new_array(name, form, self.saved) if value is None else value
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -189,9 +214,9 @@ class Decoder:
                 unknown = {"moved": not name.startswith("param_groups/")}
                 return self.tensor(name, device, form[0] if form else unknown)
             case ["array", name, *form]:
-                return self.array(name, dict(*form))
+                return self.array(name, form[0] if form else MOVED)
             case ["scalar", name, *form]:
-                return self.array(name, dict(*form))[()]
+                return self.array(name, dict(*form) | MOVED)[()]
             case ["bytes", digits]:
                 return bytes.fromhex(digits)
             case ["complex", real, imaginary]:
@@ -200,6 +225,12 @@ class Decoder:
                 return collections.deque(self.decode(items), length)
             case ["defaultdict", items, factory]:
                 return collections.defaultdict(FACTORIES[factory], self.decode(items))
+            case ["OrderedDict", pairs, versions]:
+                state = self.decode(["OrderedDict", pairs])
+                state._metadata = self.decode(versions)
+                return state
+            case ["Size", sizes]:
+                return importlib.import_module("torch").Size(sizes)
             case ["device", name]:
                 return importlib.import_module("torch").device(name)
             case ["dtype", name]:
