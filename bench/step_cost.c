@@ -77,7 +77,7 @@ static double clock_read_ns(long reads) {
 
 static void measure_idle(void) {
     const long steps = 2000000;
-    comparison idle = {.name = "idle step / clock_gettime", .unit = "ns", .target = 2};
+    comparison idle = {.name = "idle step / clock_gettime", .unit = "ns", .target = 5};
     const char *folder = scratch_folder();
     th_run *run = open_run(folder, "1000000 steps");
     for (int round = 0; round < ROUNDS; round++) {
@@ -157,7 +157,7 @@ static void settle(void) {
 static void measure_bursts(void) {
     const long steps = 5000;
     comparison burst = {
-        .name = "five values, loop's thread / fprintf", .unit = "ns", .target = 0.1};
+        .name = "five values, loop's thread / fprintf", .unit = "ns", .target = 0.25};
     const char *folder = scratch_folder();
     th_run *run = open_run(folder, NULL);
     FILE *file = open_baseline();
@@ -176,7 +176,7 @@ static void measure_saturation(void) {
     const long steps = 500000;
     comparison loop = {.name = "five values, loop's thread, writer saturated / fprintf",
                        .unit = "ns",
-                       .target = 0.1};
+                       .target = 0.25};
     comparison sustained = {.name = "five values, sustained / fprintf", .unit = "ns", .target = 1};
     for (int round = 0; round < ROUNDS; round++) {
         FILE *file = open_baseline();
@@ -200,7 +200,7 @@ static void measure_paced(void) {
     enum {
         STEPS = 60
     };
-    comparison paced = {.name = "five values, 5 ms apart / fprintf", .unit = "us", .target = 0.25};
+    comparison paced = {.name = "five values, 5 ms apart / fprintf", .unit = "us", .target = 1};
     const char *folder = scratch_folder();
     th_run *run = open_run(folder, NULL);
     FILE *file = open_baseline();

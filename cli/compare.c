@@ -16,11 +16,7 @@ static void note_tensor(difference *self, const char *name) {
 }
 
 /* The heads have each tensor's checksum, so no data is read. */
-static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
-    th_state_file files[2];
-    th_error ignored;
-    th_reader_open_file(&readers[0], rank, &files[0], &ignored);
-    th_reader_open_file(&readers[1], rank, &files[1], &ignored);
+static void compare_tensors(difference *self, const th_state_file files[2]) {
     for (size_t side = 0; side < 2; side++) {
         for (size_t i = 0; i < files[side].tensors.count; i++) {
             const th_stored *own = &files[side].tensors.items[i];
@@ -36,37 +32,36 @@ static void compare_files(difference *self, const th_checkpoint_reader readers[2
             }
         }
     }
-    th_state_file_close(&files[0]);
-    th_state_file_close(&files[1]);
 }
 
-static void note_lone_file(difference *self, const char *name) {
-    th_error missing;
-    th_set_error(&missing, "all in %s, which only one has", name);
-    note_tensor(self, missing.message);
+static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
+    th_state_file files[2] = {{.file = -1}, {.file = -1}};
+    th_error problem;
+    bool has_both = true;
+    for (size_t side = 0; side < 2; side++) {
+        has_both &= rank < th_rank_file_count(&readers[side]) &&
+                    th_reader_open_file(&readers[side], rank, &files[side], &problem) == TH_SOUND;
+    }
+    if (has_both) {
+        compare_tensors(self, files);
+    } else {
+        th_set_error(&problem, "all in %s, which only one has",
+                     rank == TH_SHARED_FILE ? TH_STATE_FILE : th_rank_file_name(rank).text);
+        note_tensor(self, problem.message);
+    }
+    th_state_file_close(&files[0]);
+    th_state_file_close(&files[1]);
 }
 
 static void compare_checkpoint(difference *self, const th_path folders[2]) {
     th_checkpoint_reader readers[2];
     th_error ignored;
-    bool has_both = true;
-    for (size_t side = 0; side < 2; side++) {
-        has_both &=
-            th_reader_open(&readers[side], folders[side].text, TH_UNSET, &ignored) == TH_SOUND;
-    }
+    th_reader_open(&readers[0], folders[0].text, TH_UNSET, &ignored);
+    th_reader_open(&readers[1], folders[1].text, TH_UNSET, &ignored);
     self->tensors_compared = 0;
-    if (has_both) {
-        compare_files(self, readers, TH_SHARED_FILE);
-    } else {
-        note_lone_file(self, TH_STATE_FILE);
-    }
-    int64_t counts[2] = {th_rank_file_count(&readers[0]), th_rank_file_count(&readers[1])};
-    for (int64_t rank = 0; rank < counts[0] || rank < counts[1]; rank++) {
-        if (rank < counts[0] && rank < counts[1]) {
-            compare_files(self, readers, rank);
-        } else {
-            note_lone_file(self, th_rank_file_name(rank).text);
-        }
+    for (int64_t rank = TH_SHARED_FILE;
+         rank < th_rank_file_count(&readers[0]) || rank < th_rank_file_count(&readers[1]); rank++) {
+        compare_files(self, readers, rank);
     }
     th_reader_close(&readers[0]);
     th_reader_close(&readers[1]);

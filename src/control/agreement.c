@@ -60,8 +60,7 @@ static th_ending share_ending(th_group *group, th_request kind, int rank) {
 
 th_resolution th_resolve_requests(th_group *group, int64_t step) {
     enum {
-        LOST_WORKER = TH_REQUEST_KINDS,
-        HIGHEST_STEP,
+        HIGHEST_STEP = TH_REQUEST_KINDS,
         LOWEST_STEP,
         WORD_COUNT
     };
@@ -70,13 +69,7 @@ th_resolution th_resolve_requests(th_group *group, int64_t step) {
     for (int kind = 0; kind < TH_REQUEST_KINDS; kind++) {
         words[kind] = made >> kind & 1U ? group->ranks - group->rank : 0;
     }
-    /* Such a loss may be why other ranks failed, so it speaks for all. */
-    if (words[TH_WANTS_FAILURE] > 0 &&
-        group->requests->causes[TH_WANTS_FAILURE] == TH_BY_LOST_WORKER) {
-        words[LOST_WORKER] = words[TH_WANTS_FAILURE];
-    }
     th_all_reduce(group, words, WORD_COUNT, TH_MAX);
-    words[TH_WANTS_FAILURE] = words[LOST_WORKER] > 0 ? words[LOST_WORKER] : words[TH_WANTS_FAILURE];
     th_resolution decided = {.saves = words[TH_WANTS_SAVE] > 0};
     if (words[HIGHEST_STEP] != -words[LOWEST_STEP] && words[TH_WANTS_FAILURE] == 0) {
         decided.ends = true;

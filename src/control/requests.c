@@ -7,6 +7,9 @@ void th_request_ending(th_requests *requests, th_outcome outcome, th_cause cause
                        const char *reason) {
     th_request unless_failed = outcome == TH_FINISHED ? TH_WANTS_FINISH : TH_WANTS_STOP;
     th_request kind = outcome == TH_FAILED ? TH_WANTS_FAILURE : unless_failed;
+    if (cause == TH_BY_LOST_WORKER) {
+        requests->lost_worker = true;
+    }
     if (atomic_fetch_or(&requests->begun, 1U << kind) >> kind & 1U) {
         return;
     }

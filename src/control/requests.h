@@ -19,6 +19,7 @@ typedef struct th_requests {
     atomic_uint made;  /* a bit for each kind, set once its reason is complete */
     atomic_uint begun; /* a bit for each kind whose reason someone is writing, or wrote */
     atomic_bool stop_announced;
+    atomic_bool lost_worker; /* it is learnt of after the failure that it led to */
     th_cause causes[TH_WANTS_SAVE];
     th_error reasons[TH_WANTS_SAVE];
 } th_requests;

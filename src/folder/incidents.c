@@ -13,13 +13,17 @@ static const char *const codes[TH_UNKNOWN_INCIDENT] = {"\thook\t",           "\t
                                                        "\tslow_rank\t",      "\tlog_changed\t",
                                                        "\treplay_differs\t", "\trank_left\t"};
 
+static void add_rank(th_buffer *text, const th_incidents *incidents) {
+    if (incidents->ranks > 1) {
+        th_buffer_print(text, "rank %d: ", incidents->rank);
+    }
+}
+
 void th_give_warning(const th_incidents *incidents, const char *format, ...) {
     th_buffer text = {0};
     va_list arguments;
     va_start(arguments, format);
-    if (incidents->ranks > 1) {
-        th_buffer_print(&text, "rank %d: ", incidents->rank);
-    }
+    add_rank(&text, incidents);
     th_buffer_print_list(&text, format, arguments);
     va_end(arguments);
     th_terminal_notice("warning", th_buffer_text(&text));
@@ -36,6 +40,7 @@ void th_log_incident(const th_incidents *incidents, th_incident_code code, const
     th_buffer line = {0};
     th_add_date(&line, th_wall_ns());
     th_buffer_print(&line, "%s%d\t", codes[code], incidents->ranks);
+    add_rank(&line, incidents);
     th_add_printable(&line, text);
     th_buffer_add_text(&line, "\n");
     int file =

@@ -6,90 +6,68 @@
 #include "system/json.h"
 #include "system/text.h"
 
-#define WRITE_LITERAL(out, text) ((char *)mempcpy(out, text, sizeof(text) - 1))
+#define OPENING_ROOM 384
+#define TIMESTAMP_OPENING "DLLL {\"timestamp\": \""
+#define ELAPSED_OPENING "\"elapsedtime\": \""
 #define STEP_KEY "\"type\": \"LOG\", \"step\": "
-
-enum {
-    DATE_LENGTH = 19,
-    ZONE_LENGTH = 6
-};
 
 static void set_second(th_line_clock *clock, int64_t second) {
     time_t moment = second;
     struct tm local = {0};
     localtime_r(&moment, &local);
     long minutes = labs(local.tm_gmtoff) / 60;
-    strftime(clock->date, sizeof clock->date, "%Y-%m-%d %H:%M:%S", &local);
-    th_format(clock->zone, sizeof clock->zone, "%c%02ld:%02ld", local.tm_gmtoff < 0 ? '-' : '+',
+    strftime(clock->date, sizeof clock->date, "\"datetime\": \"%Y-%m-%d %H:%M:%S", &local);
+    th_format(clock->zone, sizeof clock->zone, "%c%02ld:%02ld\", ", local.tm_gmtoff < 0 ? '-' : '+',
               minutes / 60, minutes % 60);
-    clock->timestamp_length =
-        (size_t)(th_write_integer(clock->timestamp, second) - clock->timestamp);
     clock->second = second;
 }
 
 static char *write_microseconds(char *out, int64_t nanoseconds) {
-    *out++ = '.';
-    return th_write_digits(out, (uint64_t)nanoseconds % TH_SECOND / 1000, 6);
+    return th_write_digits(stpcpy(out, "."), (uint64_t)nanoseconds % TH_SECOND / 1000, 6);
 }
 
-static char *write_timestamp(char *out, th_line_clock *clock, const th_record *record) {
-    if (record->time_ns / TH_SECOND != clock->second || clock->timestamp_length == 0) {
-        set_second(clock, record->time_ns / TH_SECOND);
+static char *write_seconds(char *out, const char *opening, int64_t nanoseconds) {
+    out = th_write_integer(stpcpy(out, opening), nanoseconds / TH_SECOND);
+    return stpcpy(write_microseconds(out, nanoseconds), "\", ");
+}
+
+static char *write_datetime(char *out, th_line_clock *clock, int64_t time_ns) {
+    if (time_ns / TH_SECOND != clock->second || !clock->date[0]) {
+        set_second(clock, time_ns / TH_SECOND);
     }
-    out = WRITE_LITERAL(out, "DLLL {\"timestamp\": \"");
-    memcpy(out, clock->timestamp, 24);
-    out = write_microseconds(out + clock->timestamp_length, record->time_ns);
-    return WRITE_LITERAL(out, "\", ");
-}
-
-static char *write_datetime(char *out, const th_line_clock *clock, const th_record *record) {
-    out = WRITE_LITERAL(out, "\"datetime\": \"");
-    out = mempcpy(out, clock->date, DATE_LENGTH);
-    out = write_microseconds(out, record->time_ns);
-    out = mempcpy(out, clock->zone, ZONE_LENGTH);
-    return WRITE_LITERAL(out, "\", ");
-}
-
-static char *write_elapsed(char *out, const th_record *record) {
-    out = WRITE_LITERAL(out, "\"elapsedtime\": \"");
-    out = th_write_integer(out, record->elapsed_ns / TH_SECOND);
-    out = write_microseconds(out, record->elapsed_ns);
-    return WRITE_LITERAL(out, "\", ");
+    return stpcpy(write_microseconds(stpcpy(out, clock->date), time_ns), clock->zone);
 }
 
 static char *write_step(char *out, const th_record *record) {
     if (record->kind == TH_RECORD_PARAMETERS) {
-        return WRITE_LITERAL(out, "\"PARAMETER\"");
+        return stpcpy(out, "\"PARAMETER\"");
     }
     *out++ = '[';
     if (record->kind != TH_RECORD_SUMMARY) {
         out = th_write_integer(out, record->epoch);
     }
     if (record->kind == TH_RECORD_STEP) {
-        out = WRITE_LITERAL(out, ", ");
-        out = th_write_integer(out, record->step);
+        out = th_write_integer(stpcpy(out, ", "), record->step);
     }
-    *out++ = ']';
-    return out;
+    return stpcpy(out, "]");
 }
 
-char *th_dllogger_begin_log(char *out, th_line_clock *clock, const th_record *record) {
-    out = write_timestamp(out, clock, record);
-    out = write_datetime(out, clock, record);
-    out = write_elapsed(out, record);
-    out = WRITE_LITERAL(out, STEP_KEY);
-    out = write_step(out, record);
-    return WRITE_LITERAL(out, ", \"data\": ");
+void th_dllogger_begin_log(th_buffer *out, th_line_clock *clock, const th_record *record) {
+    char text[OPENING_ROOM];
+    char *end = write_seconds(text, TIMESTAMP_OPENING, record->time_ns);
+    end = write_datetime(end, clock, record->time_ns);
+    end = write_seconds(end, ELAPSED_OPENING, record->elapsed_ns);
+    end = stpcpy(write_step(stpcpy(end, STEP_KEY), record), ", \"data\": ");
+    th_buffer_add(out, text, (size_t)(end - text));
 }
 
 void th_dllogger_add_metadata(th_buffer *out, th_line_clock *clock, const th_record *record,
                               const th_metric *metric) {
-    char times[TH_LINE_ROOM];
-    char *end = write_timestamp(times, clock, record);
-    end = write_elapsed(end, record);
-    end = write_datetime(end, clock, record);
-    th_buffer_add(out, times, (size_t)(end - times));
-    th_buffer_add_text(out, "\"type\": \"METADATA\", \"metric\": ");
+    char times[OPENING_ROOM];
+    char *end = write_seconds(times, TIMESTAMP_OPENING, record->time_ns);
+    end = write_seconds(end, ELAPSED_OPENING, record->elapsed_ns);
+    write_datetime(end, clock, record->time_ns);
+    th_buffer_print(out, "%s\"type\": \"METADATA\", \"metric\": ", times);
     th_json_add_text(out, metric->name);
     th_buffer_add_text(out, ", \"metadata\": {\"unit\": ");
     th_json_add_text(out, metric->unit);

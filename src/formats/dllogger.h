@@ -12,18 +12,13 @@
 /* The text that changes once a second. Start it as {0}. */
 typedef struct th_line_clock {
     int64_t second;
-    char timestamp[TH_NUMBER_ROOM];
-    size_t timestamp_length;
-    char date[32]; /* 2026-12-31 23:12:25 */
-    char zone[8];  /* +00:00 */
+    char date[48];
+    char zone[16];
 } th_line_clock;
 
-/* The room that a LOG line needs, apart from its data. */
-#define TH_LINE_ROOM 384
-
-/* Writes a LOG line up to the place of its data object, and returns that place. The record's kind
- * decides the form of "step". The caller writes the object, then "}\n". */
-char *th_dllogger_begin_log(char *out, th_line_clock *clock, const th_record *record);
+/* Adds a LOG line up to its data object. The record's kind decides the form of "step". The caller
+ * adds the object, then "}\n". */
+void th_dllogger_begin_log(th_buffer *out, th_line_clock *clock, const th_record *record);
 
 void th_dllogger_add_metadata(th_buffer *out, th_line_clock *clock, const th_record *record,
                               const th_metric *metric);

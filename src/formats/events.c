@@ -85,52 +85,34 @@ static uint32_t masked_crc(const void *data, size_t bytes) {
     return (crc >> 15 | crc << 17) + 0xA282EAD8U;
 }
 
-enum {
-    START_ROOM = TH_EVENT_HEAD_BYTES + 1 + sizeof(double) + 1 + TH_MAX_VARINT
-};
-
-/* Leaves room for the record's head, then writes the time and the step. */
-static char *write_start(char *out, th_event_time when) {
-    out += TH_EVENT_HEAD_BYTES;
-    *out++ = TH_WIRE_KEY(EVENT_WALL_TIME, TH_WIRE_DOUBLE);
-    out = mempcpy(out, &when.seconds, sizeof when.seconds);
-    if (when.step != TH_NO_STEP) {
-        *out++ = TH_WIRE_KEY(EVENT_STEP, TH_WIRE_VARINT);
-        out = th_write_varint(out, (uint64_t)when.step);
-    }
-    return out;
-}
-
-/* Fills in the head and adds the tail, for which there must be room. */
-static void frame(th_buffer *out, size_t start) {
-    char *head = out->data + start;
-    uint64_t bytes = out->length - start - TH_EVENT_HEAD_BYTES;
-    memcpy(head, &bytes, sizeof bytes);
-    uint32_t crc = masked_crc(head, sizeof bytes);
-    memcpy(head + sizeof bytes, &crc, sizeof crc);
-    crc = masked_crc(head + TH_EVENT_HEAD_BYTES, bytes);
-    memcpy(out->data + out->length, &crc, sizeof crc);
-    out->length += sizeof crc;
-}
-
 typedef struct open_event {
     size_t start;
     size_t body;
 } open_event;
 
+/* Leaves room for the record's head, then writes the time and the step. */
 static open_event begin_event(th_buffer *out, th_event_time when) {
     size_t start = out->length;
-    char *space = th_buffer_reserve(out, START_ROOM);
-    if (space) {
-        out->length += (size_t)(write_start(space, when) - space);
+    th_buffer_add(out, (char[TH_EVENT_HEAD_BYTES]){0}, TH_EVENT_HEAD_BYTES);
+    th_proto_add_double(out, EVENT_WALL_TIME, when.seconds);
+    if (when.step != TH_NO_STEP) {
+        th_proto_add_varint(out, EVENT_STEP, (uint64_t)when.step);
     }
     return (open_event){start, out->length};
 }
 
+/* Fills in the head, and adds the tail. */
 static void end_event(th_buffer *out, open_event event) {
-    if (th_buffer_reserve(out, TH_EVENT_TAIL_BYTES) && !out->failed) {
-        frame(out, event.start);
+    if (out->failed) {
+        return;
     }
+    char *head = out->data + event.start;
+    uint64_t bytes = out->length - event.start - TH_EVENT_HEAD_BYTES;
+    memcpy(head, &bytes, sizeof bytes);
+    uint32_t crc = masked_crc(head, sizeof bytes);
+    memcpy(head + sizeof bytes, &crc, sizeof crc);
+    crc = masked_crc(head + TH_EVENT_HEAD_BYTES, bytes);
+    th_buffer_add(out, &crc, sizeof crc);
 }
 
 /* Ends an event whose body is the rest of one summary value. */
@@ -151,31 +133,19 @@ void th_event_add_opening(th_buffer *out, th_event_time when) {
     end_event(out, event);
 }
 
-void th_event_add_scalar_head(th_buffer *out, const char *prefix, const char *name) {
-    size_t start = out->length;
-    th_buffer_add_text(out, prefix);
-    th_buffer_add_text(out, name);
-    th_proto_wrap(out, VALUE_TAG, start);
-    th_proto_add_float(out, VALUE_SCALAR, 0);
-    th_proto_wrap(out, SUMMARY_VALUE, start);
-    out->length -= out->failed ? 0 : sizeof(float);
-}
-
-char *th_event_begin_scalars(th_buffer *out, th_event_time when, size_t bytes, size_t slack) {
-    size_t framing = START_ROOM + 1 + TH_MAX_VARINT + TH_EVENT_TAIL_BYTES;
-    char *next = th_buffer_reserve(out, framing + bytes + slack);
-    if (!next) {
-        return NULL;
+void th_event_add_scalars(th_buffer *out, th_event_time when, const char *prefix,
+                          const th_value *values, size_t count) {
+    open_event event = begin_event(out, when);
+    for (size_t i = 0; i < count; i++) {
+        size_t start = out->length;
+        th_buffer_add_text(out, prefix);
+        th_buffer_add_text(out, values[i].metric->name);
+        th_proto_wrap(out, VALUE_TAG, start);
+        th_proto_add_float(out, VALUE_SCALAR, (float)values[i].value);
+        th_proto_wrap(out, SUMMARY_VALUE, start);
     }
-    next = write_start(next, when);
-    *next++ = TH_WIRE_KEY(EVENT_SUMMARY, TH_WIRE_BYTES);
-    return th_write_varint(next, bytes);
-}
-
-void th_event_end_scalars(th_buffer *out, const char *end) {
-    size_t start = out->length;
-    out->length = (size_t)(end - out->data);
-    frame(out, start);
+    th_proto_wrap(out, EVENT_SUMMARY, event.body);
+    end_event(out, event);
 }
 
 /* Turns what was added since `start`, the plugin's content if any, into a value's metadata. */

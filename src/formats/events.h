@@ -19,14 +19,9 @@ typedef struct th_event_time {
  * TensorBoard's Python loaders drop what they hold from that step on. */
 void th_event_add_opening(th_buffer *out, th_event_time when);
 
-/* Adds the bytes that stand before a scalar's value in an event. They depend on the tag alone. */
-void th_event_add_scalar_head(th_buffer *out, const char *prefix, const char *name);
-
-/* An event with many scalars, in three parts. `bytes` is the total of their heads and floats, which
- * the caller writes at the returned place (NULL if memory is short) before it ends the event. It
- * may scribble on `slack` bytes more. */
-char *th_event_begin_scalars(th_buffer *out, th_event_time when, size_t bytes, size_t slack);
-void th_event_end_scalars(th_buffer *out, const char *end);
+/* One event, with each value as a float under the tag PREFIX and its name. */
+void th_event_add_scalars(th_buffer *out, th_event_time when, const char *prefix,
+                          const th_value *values, size_t count);
 
 void th_event_add_text(th_buffer *out, th_event_time when, const char *tag, const char *text);
 void th_event_add_histogram(th_buffer *out, th_event_time when, const char *tag,

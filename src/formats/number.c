@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 __extension__ typedef unsigned __int128 uint128;
@@ -70,11 +71,7 @@ static void make_powers(void) {
 }
 
 /* The product's whole part, made odd if there was a fraction, so that comparisons stay exact. */
-static inline uint64_t scale(uint128 power, uint64_t value, bool is_float) {
-    if (is_float) { /* the power's upper half, rounded up, is enough for so few bits */
-        uint128 product = (uint128)((uint64_t)(power >> 64) + ((uint64_t)power != 0)) * value;
-        return (uint64_t)(product >> 64) | ((uint64_t)product >> 32 > 1);
-    }
+static uint64_t scale(uint128 power, uint64_t value) {
     uint128 low = (uint128)(uint64_t)power * value;
     uint128 high = (power >> 64) * value + (low >> 64);
     return (uint64_t)(high >> 64) | ((uint64_t)high > 1);
@@ -85,19 +82,16 @@ typedef struct decimal {
     int exponent;
 } decimal;
 
-/* All three are in quarters. Written without branches, since each would be a coin toss. */
+/* All three are in quarters. */
 static uint64_t best_between(uint64_t lower, uint64_t value, uint64_t upper) {
     uint64_t below = value / 4;
     uint64_t ten_below = below / 10 * 10;
-    uint64_t ten_below_fits = lower <= 4 * ten_below;
-    uint64_t ten_above_fits = 4 * (ten_below + 10) <= upper;
-    uint64_t takes_ten = (ten_below_fits ^ ten_above_fits) & (below >= 10);
-
-    uint64_t below_fits = lower <= 4 * below;
-    uint64_t above_fits = 4 * (below + 1) <= upper;
-    uint64_t above_is_nearer = value + below % 2 > 4 * below + 2; /* a tie goes to the even one */
-    uint64_t takes_above = above_fits & (above_is_nearer | (below_fits ^ 1));
-    return takes_ten * (ten_below + 10 * ten_above_fits) + (1 - takes_ten) * (below + takes_above);
+    bool ten_above_fits = 4 * (ten_below + 10) <= upper;
+    if (below >= 10 && (lower <= 4 * ten_below) != ten_above_fits) {
+        return ten_above_fits ? ten_below + 10 : ten_below;
+    }
+    bool above_is_nearer = value + below % 2 > 4 * below + 2; /* a tie goes to the even one */
+    return below + (4 * (below + 1) <= upper && (above_is_nearer || lower > 4 * below));
 }
 
 /* The fields of a positive, finite number, and the size of its type. */
@@ -108,7 +102,7 @@ typedef struct binary {
     int bias;
 } binary;
 
-static inline decimal shortest_decimal(binary number, bool is_float) {
+static decimal shortest_decimal(binary number) {
     uint64_t fraction = number.fraction;
     int biased = number.biased;
     uint64_t significand = biased ? fraction | UINT64_C(1) << number.fraction_bits : fraction;
@@ -123,147 +117,60 @@ static inline decimal shortest_decimal(binary number, bool is_float) {
 
     /* A reader rounds ties to even, so only an even significand owns its interval's ends. */
     uint64_t odd = significand % 2;
-    uint64_t lower = scale(power, (4 * significand - 2 + narrow) << shift, is_float) + odd;
-    uint64_t value = scale(power, (4 * significand) << shift, is_float);
-    uint64_t upper = scale(power, (4 * significand + 2) << shift, is_float) - odd;
+    uint64_t lower = scale(power, (4 * significand - 2 + narrow) << shift) + odd;
+    uint64_t value = scale(power, (4 * significand) << shift);
+    uint64_t upper = scale(power, (4 * significand + 2) << shift) - odd;
     return (decimal){best_between(lower, value, upper), exponent};
 }
 
-static const uint64_t tens[] = {1,
-                                10,
-                                100,
-                                1000,
-                                10000,
-                                100000,
-                                1000000,
-                                10000000,
-                                100000000,
-                                1000000000,
-                                10000000000,
-                                100000000000,
-                                1000000000000,
-                                10000000000000,
-                                100000000000000,
-                                1000000000000000,
-                                10000000000000000,
-                                100000000000000000,
-                                1000000000000000000,
-                                10000000000000000000U};
-
-#define EIGHT_DIGITS UINT64_C(100000000)
-#define ZEROS UINT64_C(0x3030303030303030)
-
-/* Splits a number below 10^8 into its eight digits at once, a byte each, the first one lowest. */
-static uint64_t split_digits(uint64_t value) {
-    uint64_t fours = value / 10000 | value % 10000 << 32;
-    uint64_t hundreds = (fours * 10486 >> 20) & UINT64_C(0x0000007F0000007F);
-    uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
-    uint64_t whole_tens = (twos * 103 >> 10) & UINT64_C(0x000F000F000F000F);
-    return whole_tens | (twos - 10 * whole_tens) << 8;
-}
-
-static void write_split(char *out, uint64_t digits) {
-    uint64_t text = digits | ZEROS;
-    memcpy(out, &text, sizeof text);
-}
-
-static int digit_count(uint64_t value) {
-    int guess = (64 - __builtin_clzll(value | 1)) * 1233 >> 12; /* bits times log10(2) */
-    return guess + ((value | 1) >= tens[guess]);
-}
-
-char *th_write_digits(char *out, uint64_t value, int digits) {
-    write_split(out, split_digits(value) >> 8 * (8 - digits));
-    return out + digits;
+char *th_write_digits(char *out, uint64_t value, int least) {
+    char digits[20];
+    char *end = digits + sizeof digits;
+    char *first = end;
+    for (; value > 0 || end - first < least; value /= 10) {
+        *--first = (char)('0' + value % 10);
+    }
+    return mempcpy(out, first, (size_t)(end - first));
 }
 
 char *th_write_integer(char *out, int64_t value) {
-    uint64_t size = (uint64_t)value;
     if (value < 0) {
         *out++ = '-';
-        size = -size;
     }
-    int count = digit_count(size);
-    while (count > 8) {
-        int rest = (count - 1) / 8 * 8;
-        out = th_write_digits(out, size / tens[rest], count - rest);
-        size %= tens[rest];
-        count = rest;
-    }
-    return th_write_digits(out, size, count);
+    return th_write_digits(out, value < 0 ? -(uint64_t)value : (uint64_t)value, 1);
 }
 
-/* Exactly 17 digits, in two parts. A float has only zeros in the second. */
-typedef struct seventeen {
-    uint64_t first_nine;
-    uint64_t last_eight;
-} seventeen;
-
-/* Returns how many are left without the zeros at the end. `head` gets the first eight as text. */
-static inline int write_seventeen(char *out, seventeen digits, uint64_t *head) {
-    uint64_t first = digits.first_nine / EIGHT_DIGITS;
-    uint64_t middle = split_digits(digits.first_nine % EIGHT_DIGITS);
-    uint64_t last = split_digits(digits.last_eight);
-    *head = first | middle << 8 | ZEROS;
-    out[0] = (char)('0' + first);
-    write_split(out + 1, middle);
-    write_split(out + 9, last);
-    if (last != 0) {
-        return 17 - __builtin_clzll(last) / 8;
-    }
-    return middle != 0 ? 9 - __builtin_clzll(middle) / 8 : 1;
-}
-
-static char *write_scientific(char *out, seventeen digits, int exponent) {
-    uint64_t head = 0;
-    int count = write_seventeen(out + 1, digits, &head);
-    out[0] = (char)head;
-    out[1] = '.';
-    out += count > 1 ? count + 1 : 1;
-    *out++ = 'e';
-    *out++ = exponent < 0 ? '-' : '+';
-    int size = exponent < 0 ? -exponent : exponent;
-    return th_write_digits(out, (uint64_t)size, size < 100 ? 2 : 3);
-}
-
-/* `point` is how many of the digits stand before the decimal point. */
-static inline char *write_plain(char *out, seventeen digits, int point) {
-    uint64_t head = 0;
-    if (point <= 0) {
-        write_split(out, 0);
-        out[1] = '.';
-        out += 2 - point;
-        return out + write_seventeen(out, digits, &head);
-    }
-    int count = write_seventeen(out + 1, digits, &head);
-    /* The whole part is written again, a place further left. That needs no load of fresh stores. */
-    if (point < 8) {
-        uint64_t whole = (UINT64_C(1) << 8 * point) - 1;
-        uint64_t text = (head & whole) | (uint64_t)'.' << 8 * point | (head & ~whole) << 8;
-        memcpy(out, &text, sizeof text);
-    } else {
-        memcpy(out, &head, sizeof head);
-        for (int i = 8; i < point; i++) {
-            out[i] = out[i + 1];
+/* `point` is how many of the digits stand before the decimal point. Zeros are added to reach it. */
+static char *write_with_point(char *out, const char *digits, int count, int point) {
+    for (int i = point > 0 ? 0 : point - 1; i < count || i <= point; i++) {
+        if (i == point) {
+            *out++ = '.';
         }
-        out[point] = '.';
+        *out++ = (char)(i >= 0 && i < count ? digits[i] : '0');
     }
-    return out + (count > point ? count + 1 : point + 2);
+    return out;
 }
 
-static inline seventeen fill_with_zeros(uint64_t digits, int count, bool is_float) {
-    if (is_float) {
-        return (seventeen){digits * tens[9 - count], 0};
+static char *write_decimal(char *out, decimal number) {
+    char digits[20];
+    for (; number.digits % 10 == 0; number.digits /= 10) {
+        number.exponent++;
     }
-    uint64_t filled = digits * tens[17 - count];
-    return (seventeen){filled / EIGHT_DIGITS, filled % EIGHT_DIGITS};
+    int count = (int)(th_write_digits(digits, number.digits, 1) - digits);
+    int point = count + number.exponent;
+    if (point >= -3 && point <= 16) {
+        return write_with_point(out, digits, count, point);
+    }
+    out = count > 1 ? write_with_point(out, digits, count, 1) : mempcpy(out, digits, 1);
+    out = mempcpy(out, point > 0 ? "e+" : "e-", 2);
+    return th_write_digits(out, (uint64_t)abs(point - 1), 2);
 }
 
 static char *write_word(char *out, const char *word) {
     return mempcpy(out, word, strlen(word));
 }
 
-static inline binary split_number(double positive, bool is_float) {
+static binary split_number(double positive, bool is_float) {
     uint64_t bits = 0;
     float single = is_float ? (float)positive : 0;
     int fraction_bits = is_float ? 23 : 52;
@@ -273,7 +180,7 @@ static inline binary split_number(double positive, bool is_float) {
                     fraction_bits, is_float ? 127 : 1023};
 }
 
-static inline char *write_number(char *out, double value, bool is_float) {
+static char *write_number(char *out, double value, bool is_float) {
     if (isnan(value)) {
         return write_word(out, "NaN");
     }
@@ -285,14 +192,7 @@ static inline char *write_number(char *out, double value, bool is_float) {
         return write_word(out, value == 0 ? "0.0" : "Infinity");
     }
     pthread_once(&powers_made, make_powers);
-    decimal number = shortest_decimal(split_number(value, is_float), is_float);
-    int count = digit_count(number.digits);
-    int point = count + number.exponent;
-    seventeen digits = fill_with_zeros(number.digits, count, is_float);
-    if (point < -3 || point > 16) {
-        return write_scientific(out, digits, point - 1);
-    }
-    return write_plain(out, digits, point);
+    return write_decimal(out, shortest_decimal(split_number(value, is_float)));
 }
 
 char *th_write_double(char *out, double value) {

@@ -20,7 +20,7 @@ void th_add_json_number(th_buffer *text, double value);
 
 char *th_write_integer(char *out, int64_t value);
 
-/* A value that fits in `digits` digits, from 1 to 8, with zeros in front. */
-char *th_write_digits(char *out, uint64_t value, int digits);
+/* With zeros in front, up to `least` digits, which is at most 20. */
+char *th_write_digits(char *out, uint64_t value, int least);
 
 #endif

@@ -1,8 +1,15 @@
 #include "formats/protobuf.h"
 
+#define TH_WIRE_KEY(field, type) ((char)((field) << 3 | (int)(type)))
+#define TH_MAX_VARINT 10
+
 static char *write_key_and_varint(char *out, int field, th_wire_type type, uint64_t value) {
     *out++ = TH_WIRE_KEY(field, type);
-    return th_write_varint(out, value);
+    for (; value >= 0x80; value >>= 7) {
+        *out++ = (char)(value | 0x80);
+    }
+    *out++ = (char)value;
+    return out;
 }
 
 static void add_key_and_varint(th_buffer *out, int field, th_wire_type type, uint64_t value) {

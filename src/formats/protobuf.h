@@ -11,18 +11,6 @@ typedef enum th_wire_type {
     TH_WIRE_FLOAT = 5
 } th_wire_type;
 
-#define TH_WIRE_KEY(field, type) ((char)((field) << 3 | (int)(type)))
-#define TH_MAX_VARINT 10
-
-/* Returns the end of what it wrote. */
-static inline char *th_write_varint(char *out, uint64_t value) {
-    for (; value >= 0x80; value >>= 7) {
-        *out++ = (char)(value | 0x80);
-    }
-    *out++ = (char)value;
-    return out;
-}
-
 void th_proto_add_varint(th_buffer *out, int field, uint64_t value);
 void th_proto_add_double(th_buffer *out, int field, double value);
 void th_proto_add_float(th_buffer *out, int field, float value);

@@ -2,56 +2,48 @@
 #include <stdlib.h>
 
 #include "formats/dllogger.h"
-#include "logs/labels.h"
 #include "logs/log_file.h"
 
 typedef struct dllogger {
     th_outputs *outputs;
     th_log_file log;
     th_line_clock clock;
-    th_labels labels;
+    /* By a metric's index: the description that the log has, and its name as a JSON key. */
+    const th_metric *introduced[TH_MAX_METRICS];
+    th_buffer keys[TH_MAX_METRICS];
 } dllogger;
 
-/* Writes a metric's METADATA line, and makes its label. */
-static bool introduce(dllogger *self, const th_record *record, const th_metric *metric) {
+static void introduce(dllogger *self, const th_record *record, const th_metric *metric) {
+    th_buffer *key = &self->keys[metric->index];
     th_dllogger_add_metadata(&self->log.pending, &self->clock, record, metric);
-    size_t start = self->labels.bytes.length;
-    th_json_add_text(&self->labels.bytes, metric->name);
-    th_buffer_add_text(&self->labels.bytes, ": ");
-    return th_labels_set(&self->labels, metric, start);
+    th_buffer_free(key);
+    th_json_add_text(key, metric->name);
+    th_buffer_add_text(key, ": ");
+    self->log.pending.failed |= key->failed;
+    self->introduced[metric->index] = key->failed ? NULL : metric;
 }
 
 static void add_values(dllogger *self, const th_record *record) {
     th_buffer *out = &self->log.pending;
-    size_t room = TH_LINE_ROOM + TH_LABEL_PIECE;
-    for (size_t i = 0; i < record->count; i++) {
-        const th_metric *metric = record->values[i].metric;
-        const th_label *label = &self->labels.by_index[metric->index];
-        if (label->metric != metric && !introduce(self, record, metric)) {
-            out->failed = true;
-            return;
+    const th_value *end = record->values + record->count;
+    for (const th_value *each = record->values; each < end; each++) {
+        if (self->introduced[each->metric->index] != each->metric) {
+            introduce(self, record, each->metric);
         }
-        room += label->length + TH_NUMBER_ROOM + 2;
     }
-    char *next = th_buffer_reserve(out, room);
-    if (!next) {
-        return;
+    th_dllogger_begin_log(out, &self->clock, record);
+    th_buffer_add_text(out, "{");
+    for (const th_value *each = record->values; each < end; each++) {
+        const th_buffer *key = &self->keys[each->metric->index];
+        th_buffer_add(out, key->data, key->length);
+        th_add_json_number(out, each->value);
+        th_buffer_add_text(out, each + 1 < end ? ", " : "");
     }
-    next = th_dllogger_begin_log(next, &self->clock, record);
-    *next++ = '{';
-    for (size_t i = 0; i < record->count; i++) {
-        next = th_write_label(next, &self->labels, record->values[i].metric);
-        next = th_write_json_number(next, record->values[i].value);
-        next = mempcpy(next, ", ", 2);
-    }
-    next = mempcpy(record->count > 0 ? next - 2 : next, "}}\n", 3);
-    out->length = (size_t)(next - out->data);
+    th_buffer_add_text(out, "}}\n");
 }
 
 static void add_parameters(dllogger *self, const th_record *record) {
-    char start[TH_LINE_ROOM];
-    char *end = th_dllogger_begin_log(start, &self->clock, record);
-    th_buffer_add(&self->log.pending, start, (size_t)(end - start));
+    th_dllogger_begin_log(&self->log.pending, &self->clock, record);
     th_buffer_add(&self->log.pending, record->data, record->bytes);
     th_buffer_add_text(&self->log.pending, "}\n");
 }
@@ -78,7 +70,9 @@ static void flush(void *user) {
 static void close_sink(void *user) {
     dllogger *self = user;
     th_log_file_close(&self->log);
-    th_buffer_free(&self->labels.bytes);
+    for (size_t i = 0; i < TH_MAX_METRICS; i++) {
+        th_buffer_free(&self->keys[i]);
+    }
 }
 
 th_any_sink th_dllogger_sink(th_outputs *outputs) {

@@ -5,7 +5,6 @@
 
 #include "folder/lock.h"
 #include "formats/events.h"
-#include "logs/labels.h"
 #include "logs/log_file.h"
 #include "system/clock.h"
 #include "system/files.h"
@@ -18,8 +17,7 @@ typedef struct tensorboard {
     th_outputs *outputs;
     bool in_gpu_folder;
     th_log_file log;
-    th_labels step_labels;
-    th_labels epoch_labels;
+    th_value scalars[TH_MAX_METRICS];
 } tensorboard;
 
 bool th_is_own_event_file(const char *name) {
@@ -63,33 +61,17 @@ static bool belongs_here(const tensorboard *self, const char *name) {
     return set_apart == self->in_gpu_folder;
 }
 
-/* A metric that belongs in the other file has an empty label. */
-static void add_scalars(tensorboard *self, th_labels *labels, const char *prefix,
-                        const th_record *record, th_event_time when) {
-    th_buffer *out = &self->log.pending;
-    size_t bytes = 0;
+static void add_scalars(tensorboard *self, const char *prefix, const th_record *record,
+                        th_event_time when) {
+    size_t count = 0;
     for (size_t i = 0; i < record->count; i++) {
-        const th_metric *metric = record->values[i].metric;
-        const th_label *label = &labels->by_index[metric->index];
-        if (!label->metric) {
-            size_t start = labels->bytes.length;
-            if (belongs_here(self, metric->name)) {
-                th_event_add_scalar_head(&labels->bytes, prefix, metric->name);
-            }
-            out->failed |= !th_labels_set(labels, metric, start);
+        if (belongs_here(self, record->values[i].metric->name)) {
+            self->scalars[count++] = record->values[i];
         }
-        bytes += label->length > 0 ? label->length + sizeof(float) : 0;
     }
-    char *next = bytes > 0 ? th_event_begin_scalars(out, when, bytes, TH_LABEL_PIECE) : NULL;
-    if (!next || out->failed) {
-        return;
+    if (count > 0) {
+        th_event_add_scalars(&self->log.pending, when, prefix, self->scalars, count);
     }
-    for (size_t i = 0; i < record->count; i++) {
-        float value = (float)record->values[i].value;
-        char *after_label = th_write_label(next, labels, record->values[i].metric);
-        next = after_label > next ? mempcpy(after_label, &value, sizeof value) : next;
-    }
-    th_event_end_scalars(out, next);
 }
 
 static void add_hyperparameters(th_buffer *out, const th_record *record, double seconds) {
@@ -117,10 +99,10 @@ static void add_events(tensorboard *self, const th_record *record) {
         add_hyperparameters(out, record, when.seconds);
         break;
     case TH_RECORD_STEP:
-        add_scalars(self, &self->step_labels, "", record, when);
+        add_scalars(self, "", record, when);
         break;
     case TH_RECORD_EPOCH:
-        add_scalars(self, &self->epoch_labels, "epoch/", record, when);
+        add_scalars(self, "epoch/", record, when);
         break;
     case TH_RECORD_TEXT:
         th_event_add_text(out, when, record->name, record->data);
@@ -163,10 +145,7 @@ static void flush(void *user) {
 }
 
 static void close_sink(void *user) {
-    tensorboard *self = user;
-    th_log_file_close(&self->log);
-    th_buffer_free(&self->step_labels.bytes);
-    th_buffer_free(&self->epoch_labels.bytes);
+    th_log_file_close(&((tensorboard *)user)->log);
 }
 
 th_any_sink th_tensorboard_sink(th_outputs *outputs, bool in_gpu_folder) {

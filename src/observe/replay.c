@@ -138,7 +138,7 @@ static void describe_step(th_error *message, int64_t step, double then, double n
 static const char *likely_cause(const th_replay *replay, int64_t step) {
     if (step == replay->start_step + 1) {
         return "It is the first step after the checkpoint, so most likely the place in the data, a "
-               "random generator or a part of the model is not kept";
+               "random generator, the optimiser or a part of the model is not kept";
     }
     return replay->steps > 1 ? "The steps before it agree, so most likely an optimiser's or a "
                                "schedule's state is not kept"

@@ -100,8 +100,9 @@ static void end_hooks(th_run *run) {
 
 /* To a supervisor, a rank that leaves no such incident is one that crashed. */
 static void note_isolation(th_run *run, bool is_apart) {
-    bool lost_worker = run->ending.cause == TH_BY_LOST_WORKER ||
-                       run->requests.causes[TH_WANTS_FAILURE] == TH_BY_LOST_WORKER;
+    bool lost_worker = run->requests.lost_worker;
+    lost_worker |= !is_apart && th_on_any_rank(&run->group, lost_worker);
+    run->ending.cause = lost_worker ? TH_BY_LOST_WORKER : run->ending.cause;
     run->ending.cut_off = lost_worker || is_apart;
     if (is_apart && !lost_worker) {
         th_log_incident(&run->incidents, TH_RANK_LEFT, run->ending.reason);

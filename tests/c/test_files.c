@@ -12,20 +12,14 @@ CASE(checksum_is_crc32c) {
 }
 
 CASE(scalar_record_has_the_bytes_that_tensorboard_writes) {
-    th_buffer head = {0};
     th_buffer record = {0};
-    float value = 0.5F;
-    th_event_add_scalar_head(&head, "", "loss");
-    char *next =
-        th_event_begin_scalars(&record, (th_event_time){1, 1.0}, head.length + sizeof value, 0);
-    next = mempcpy(next, head.data, head.length);
-    th_event_end_scalars(&record, mempcpy(next, &value, sizeof value));
+    th_value loss = {&TH_METRIC(.name = "loss"), 0.5};
+    th_event_add_scalars(&record, (th_event_time){1, 1.0}, "", &loss, 1);
     json_t *hex = th_hex_text(record.data, record.length);
     assert_string_equal(json_string_value(hex),
                         "1a00000000000000129bd82d09000000000000f03f10012a0d0a0b"
                         "0a046c6f7373150000003f27f95db1");
     json_decref(hex);
-    th_buffer_free(&head);
     th_buffer_free(&record);
 }
 
@@ -80,13 +74,15 @@ CASE(safetensors_heads_are_checked_before_use) {
 
 static th_buffer manifest_text(const char *log_name) {
     th_file_seal seals[2] = {{10, 1}, {20, 2}};
-    th_manifest manifest = {.point = {.step = 7, .hook_memory = json_object(), .logs = {.count = 1}},
-                            .ranks = 2,
-                            .state = {4096, 0xABCDEF01},
-                            .rank_files = seals,
-                            .scores = json_pack("{s:f}", "eval/loss", 0.1),
-                            .run = json_object()};
-    snprintf(manifest.point.logs.items[0].name, sizeof manifest.point.logs.items[0].name, "%s", log_name);
+    th_manifest manifest = {
+        .point = {.step = 7, .hook_memory = json_object(), .logs = {.count = 1}},
+        .ranks = 2,
+        .state = {4096, 0xABCDEF01},
+        .rank_files = seals,
+        .scores = json_pack("{s:f}", "eval/loss", 0.1),
+        .run = json_object()};
+    snprintf(manifest.point.logs.items[0].name, sizeof manifest.point.logs.items[0].name, "%s",
+             log_name);
     th_buffer text = {0};
     th_manifest_write(&text, &manifest);
     manifest.rank_files = NULL;

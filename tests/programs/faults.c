@@ -51,8 +51,21 @@ static bool is_fault(const char *name) {
     return fault && strcmp(fault, name) == 0;
 }
 
+#define LOST_BYTES ((off_t)1001)
+
+static _Atomic off_t synced_bytes; /* of the file that is to lose data */
+
+static bool loses_data(void) {
+    return is_fault("lose") || is_fault("hole");
+}
+
+static off_t size_of(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 ? status.st_size : 0;
+}
+
 static void lose_data(const char *path) {
-    const off_t bytes = 1001;
+    const off_t bytes = LOST_BYTES;
     struct stat status;
     int file = __real_open(path, O_WRONLY);
     if (fstat(file, &status) == 0 && status.st_size > 2 * bytes) {
@@ -77,8 +90,13 @@ static bool hit(const char *call, const char *path) {
                   {"hole", EDQUOT}};
     const char *fault = getenv("FAULT");
     const char *chosen = getenv("FAULT_CALLS");
-    if (!fault || !has_one_of(path, getenv("FAULT_PATH"), false) ||
-        !(chosen ? has_one_of(call, chosen, true) : strcmp(call, "write") != 0)) {
+    if (!fault || !has_one_of(path, getenv("FAULT_PATH"), false)) {
+        return false;
+    }
+    /* No disk loses what it has synced. */
+    bool too_early = loses_data() && size_of(path) - synced_bytes <= 2 * LOST_BYTES;
+    synced_bytes = strcmp(call, "fsync") == 0 ? size_of(path) : synced_bytes;
+    if (too_early || !(chosen ? has_one_of(call, chosen, true) : strcmp(call, "write") != 0)) {
         return false;
     }
     long index = ++calls - number("FAULT_AT", 1);
@@ -91,7 +109,7 @@ static bool hit(const char *call, const char *path) {
     while (is_fault("slow_stale") && access(path, F_OK) == 0) {
         usleep(1000);
     }
-    if (is_fault("lose") || is_fault("hole")) {
+    if (loses_data()) {
         lose_data(path);
     }
     for (size_t i = 0; i < sizeof errors / sizeof errors[0]; i++) {
