@@ -4,79 +4,10 @@
 #include <stdlib.h>
 
 #include "command.h"
-#include "formats/cadence.h"
-#include "system/terminal.h"
 
 static const command *const commands[] = {&run_command,    &stop_command,   &save_command,
                                           &status_command, &watch_command,  &report_command,
                                           &export_command, &verify_command, &test_resume_command};
-
-static void notify(const char *label, const char *format, va_list list) {
-    th_buffer text = {0};
-    th_buffer_print_list(&text, format, list);
-    fflush(stdout);
-    th_terminal_notice(label, th_buffer_text(&text));
-    th_buffer_free(&text);
-}
-
-int complain(int code, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    notify("error", format, list);
-    va_end(list);
-    return code;
-}
-
-void tell(const char *label, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    notify(label, format, list);
-    va_end(list);
-}
-
-void show(const char *format, ...) {
-    th_buffer text = {0};
-    th_buffer printable = {0};
-    va_list list;
-    va_start(list, format);
-    th_buffer_print_list(&text, format, list);
-    va_end(list);
-    th_add_printable(&printable, th_buffer_text(&text));
-    puts(th_buffer_text(&printable));
-    fflush(stdout);
-    th_buffer_free(&text);
-    th_buffer_free(&printable);
-}
-
-bool read_duration_flag(const char *name, const char *text, int64_t *nanoseconds) {
-    th_error error;
-    if (text && th_means_never(text)) {
-        *nanoseconds = INT64_MAX / 2;
-        return true;
-    }
-    return !text || th_read_duration(text, nanoseconds, &error) ||
-           complain(false, "--%s is \"%s\": %s", name, text, error.message);
-}
-
-bool read_count_flag(const char *name, const char *text, int64_t *count) {
-    th_error error;
-    return !text || th_read_count(text, TH_MAX_COUNT, count, &error) ||
-           complain(false, "--%s is \"%s\": %s", name, text, error.message);
-}
-
-void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count + !count, size);
-    if (!memory) {
-        exit(complain(EXIT_FAILURE, "out of memory"));
-    }
-    return memory;
-}
-
-void require_memory(const th_buffer *buffer) {
-    if (buffer->failed) {
-        exit(complain(EXIT_FAILURE, "out of memory"));
-    }
-}
 
 static int print_overview(FILE *out, int code) {
     fprintf(

@@ -13,4 +13,11 @@ bool hold(PyObject *self, PyObject *adapter);
 /* A writable view, which must not outlive the call that it is given to. */
 PyObject *view_of(const void *data, size_t bytes);
 
+/* Fills in a communicator that calls the methods of `object`. */
+bool make_comm(PyObject *object, th_comm *comm);
+
+METHOD(core_add_hook);
+METHOD(core_add_sink);
+METHOD(core_add_gauge);
+
 #endif

@@ -1,5 +1,4 @@
-/* The methods that are one call of the C API each. */
-#include "core.h"
+#include "calls.h"
 
 /* Parses the arguments, and leaves the function unless the run may be used. */
 #define TAKE(access, ...)                                                                          \

@@ -1,5 +1,4 @@
-/* trainhooks._core: the C API as it is, for the Python files to dress. It converts arguments and
- * manages lifetimes; only iterating and logging are whole here, because they must be fast. */
+/* The Python object that holds a run, and the rules for using it from several threads. */
 #ifndef TH_PYTHON_CORE_H
 #define TH_PYTHON_CORE_H
 
@@ -38,29 +37,7 @@ void end_wait(PyObject *self, PyThreadState *state);
 PyObject *text_object(const char *text);
 PyObject *raise_error(const th_error *error);
 
-/* A tensor as (name, dtype, shape, data). Takes over `data`. */
-PyObject *tensor_object(const th_tensor *tensor, PyObject *data);
-
-/* Fills in a communicator that calls the methods of `object`. */
-bool make_comm(PyObject *object, th_comm *comm);
-
-/* A dict of option to value, whose strings the result borrows. */
-bool read_options(PyObject *given, th_options *options);
-
+/* A function that Python calls. */
 #define METHOD(name) PyObject *name(PyObject *self, PyObject *arguments)
-
-METHOD(core_options);
-METHOD(core_add_hook);
-METHOD(core_add_provider);
-METHOD(core_add_sink);
-METHOD(core_add_gauge);
-METHOD(core_read_checkpoint);
-METHOD(core_shield_worker);
-METHOD(core_stop_signals);
-
-/* The methods that are one call of the C API each. */
-extern PyMethodDef plain_methods[];
-METHOD(core_batch);
-METHOD(core_where);
 
 #endif

@@ -1,5 +1,4 @@
-/* Keywords to options, and back, by the core's table. */
-#include "core.h"
+#include "options.h"
 
 #include "options/table.h"
 
@@ -44,7 +43,6 @@ bool read_options(PyObject *given, th_options *options) {
     return true;
 }
 
-/* Returns a dict of each option to its value as JSON text. */
 METHOD(core_options) {
     (void)arguments;
     th_run *run = use_run(self);

@@ -1,6 +1,7 @@
 /* Providers that are Python objects, and reading a checkpoint without a run. */
-#include "callbacks.h"
+#include "state.h"
 
+#include "callbacks.h"
 #include "checkpoint/catalog.h"
 #include "checkpoint/reader.h"
 #include "system/memory.h"

@@ -1,6 +1,6 @@
 /* A scheduler signals every process of a job. A data loader's workers must outlive that, so that
  * the step in progress still gets its batch. This is the worker's half of _workers.py. */
-#include "core.h"
+#include "workers.h"
 
 #include <errno.h>
 #include <signal.h>
