@@ -26,9 +26,17 @@ typedef struct arguments {
     int count;
 } arguments;
 
+/* What follows a command's flags. */
+typedef enum operands {
+    TAKES_COMMAND, /* a program and its arguments, at which the flags end */
+    TAKES_ONE_FOLDER,
+    TAKES_FOLDERS
+} operands;
+
 typedef struct command {
     const char *name;
-    const char *words; /* such as "DIR..." */
+    operands takes;
+    const char *words; /* the operands as the help shows them, such as "DIR..." */
     const char *summary;
     const char *details;
     const char *example;

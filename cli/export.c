@@ -191,6 +191,7 @@ static int run(const arguments *given) {
 
 const command export_command = {
     .name = "export",
+    .takes = TAKES_ONE_FOLDER,
     .words = "DIR",
     .summary = "Write a run's scalars as CSV",
     .details = "There is a row a step and a column a metric. It also reads the event files of "

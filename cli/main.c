@@ -44,11 +44,9 @@ static int parse_and_run(const command *chosen, int count, char **words) {
     enum {
         FIRST_FLAG = 256
     };
-    /* The flags end where a command to run begins. */
-    bool takes_command = strstr(chosen->words, "COMMAND");
     struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
     th_buffer letters = {0};
-    th_buffer_print(&letters, "%s:h", takes_command ? "+" : "");
+    th_buffer_print(&letters, "%s:h", chosen->takes == TAKES_COMMAND ? "+" : "");
     for (int i = 0; chosen->flags[i].name; i++) {
         const flag *each = &chosen->flags[i];
         options[i + 1] = (struct option){each->name, each->noun != NULL, NULL,
@@ -72,7 +70,7 @@ static int parse_and_run(const command *chosen, int count, char **words) {
     }
     given.words = words + optind;
     given.count = count - optind;
-    if (given.count == 0 || (given.count > 1 && !strstr(chosen->words, "..."))) {
+    if (given.count == 0 || (given.count > 1 && chosen->takes == TAKES_ONE_FOLDER)) {
         return complain(EXIT_USAGE, "%s takes %s, as in: %s", chosen->name, chosen->words,
                         chosen->example);
     }

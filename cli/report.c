@@ -176,6 +176,7 @@ static int run(const arguments *given) {
 
 const command report_command = {
     .name = "report",
+    .takes = TAKES_FOLDERS,
     .words = "DIR...",
     .summary = "Make one HTML page of how runs went, and where their time went",
     .details = "The page needs no network and has no script. Up to ten runs are overlaid.",

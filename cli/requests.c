@@ -53,6 +53,7 @@ static int save(const arguments *given) {
 }
 
 const command stop_command = {.name = "stop",
+                              .takes = TAKES_ONE_FOLDER,
                               .words = "DIR",
                               .summary = "Ask a live job to save and stop",
                               .details = "Under `trainhooks run` it is then neither restarted nor "
@@ -63,6 +64,7 @@ const command stop_command = {.name = "stop",
                               .run = stop};
 
 const command save_command = {.name = "save",
+                              .takes = TAKES_ONE_FOLDER,
                               .words = "DIR",
                               .summary = "Ask a live job for a checkpoint now",
                               .details = "It goes on training.",

@@ -92,6 +92,7 @@ static int run(const arguments *given) {
 
 const command status_command = {
     .name = "status",
+    .takes = TAKES_FOLDERS,
     .words = "DIR...",
     .summary = "Show where runs stand",
     .details = "A state is running, finished, stopped, failed, or dead: the process died without "

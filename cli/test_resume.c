@@ -192,6 +192,7 @@ static int run(const arguments *given) {
 
 const command test_resume_command = {
     .name = "test-resume",
+    .takes = TAKES_COMMAND,
     .words = "-- COMMAND...",
     .summary = "Find out whether a program resumes exactly",
     .details = "It runs the program twice undisturbed, then stopped and resumed, in a scratch "

@@ -160,6 +160,7 @@ static int run(const arguments *given) {
 }
 
 const command verify_command = {.name = "verify",
+                                .takes = TAKES_ONE_FOLDER,
                                 .words = "DIR",
                                 .summary = "Check every checkpoint and log, and exit 1 on damage",
                                 .details =

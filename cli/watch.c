@@ -141,6 +141,7 @@ static int run(const arguments *given) {
 
 const command watch_command = {
     .name = "watch",
+    .takes = TAKES_ONE_FOLDER,
     .words = "DIR",
     .summary = "Follow a run in the terminal",
     .details =
