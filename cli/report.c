@@ -86,7 +86,7 @@ static void add_sections(th_buffer *page, shown_runs runs, json_t **sections) {
                              "checkpoint, and a red one a value that is not finite.</p>");
     add_charts(page, runs, sections, TRAINING);
     th_buffer_add_text(page, "<h2>Where the time went</h2>");
-    add_accounts(page, runs);
+    add_breakdowns(page, runs);
     add_charts(page, runs, sections, SPEED);
     for (section which = GPUS; which <= HOST; which++) {
         if (json_object_size(sections[which]) > 0) {

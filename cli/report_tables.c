@@ -1,4 +1,4 @@
-/* The report's overview, its account of time, and its table of options. */
+/* The report's overview, its breakdown of time, and its table of options. */
 #include <stdlib.h>
 
 #include "folder.h"
@@ -75,34 +75,34 @@ void add_overview(th_buffer *page, shown_runs runs) {
     th_buffer_add_text(page, "</table></div>\n");
 }
 
-static void add_account(th_buffer *page, const th_account *account) {
-    double total = th_total_time(account);
+static void add_breakdown(th_buffer *page, const th_account *breakdown) {
+    double total = th_total_time(breakdown);
     th_buffer_add_text(page, "<div class='bar'>");
     for (int part = 0; part < TH_TIME_PARTS; part++) {
         th_buffer_print(page, "<i class='part%d' style='width:%.2f%%'></i>", part,
-                        100 * account->seconds[part] / total);
+                        100 * breakdown->seconds[part] / total);
     }
     th_buffer_add_text(page, "</div>");
     for (int part = 0; part < TH_TIME_PARTS; part++) {
         th_buffer_print(page, "<span class='key'><i class='part%d'></i>%s %.1f%% <small>", part,
-                        th_time_parts[part].label, 100 * account->seconds[part] / total);
-        th_add_clock_text(page, account->seconds[part], total < 600);
+                        th_time_parts[part].label, 100 * breakdown->seconds[part] / total);
+        th_add_clock_text(page, breakdown->seconds[part], total < 600);
         th_buffer_add_text(page, "</small></span>");
     }
     th_buffer_add_text(page, "<p class='verdict'>");
-    if (!th_add_verdict(page, account)) {
+    if (!th_add_verdict(page, breakdown)) {
         th_buffer_print(page, "%.0f%% of the time went into useful steps.",
-                        100 * account->seconds[TH_TIME_USEFUL] / total);
+                        100 * breakdown->seconds[TH_TIME_USEFUL] / total);
     }
     th_buffer_add_text(page, "</p>");
 }
 
-void add_accounts(th_buffer *page, shown_runs runs) {
+void add_breakdowns(th_buffer *page, shown_runs runs) {
     for (size_t run = 0; run < runs.count; run++) {
         if (runs.items[run].has_status && th_total_time(&runs.items[run].status.breakdown) > 0) {
             th_buffer_add_text(page, "<div class='card'>");
             add_run_name(page, runs, run);
-            add_account(page, &runs.items[run].status.breakdown);
+            add_breakdown(page, &runs.items[run].status.breakdown);
             th_buffer_add_text(page, "</div>\n");
         }
     }

@@ -15,7 +15,7 @@ typedef struct tally {
     th_log_marks marks; /* of the newest sound checkpoint */
 } tally;
 
-static void note(tally *self, bool sound, const char *name, const char *remark) {
+static void show_finding(tally *self, bool sound, const char *name, const char *remark) {
     self->checked++;
     self->damaged += !sound;
     show("%-8s %s%s%s", sound ? "ok" : "DAMAGED", name, remark[0] ? ": " : "", remark);
@@ -38,7 +38,7 @@ static void verify_checkpoint(tally *self, const char *path, const char *name, i
         sound = verify_file(&reader, rank, &error);
     }
     if (sound || th_exists(th_join(path, TH_MANIFEST_FILE).text)) {
-        note(self, sound, name, sound ? "" : error.message);
+        show_finding(self, sound, name, sound ? "" : error.message);
     } else {
         show("%-8s %s: it has no manifest, so a save or a deletion is unfinished", "skipped", name);
     }
@@ -50,7 +50,7 @@ static void verify_checkpoints(tally *self) {
     th_path folder = th_join(self->folder, TH_CHECKPOINTS_FOLDER);
     th_names names;
     if (!th_list_folder(folder.text, &names)) {
-        note(self, false, TH_CHECKPOINTS_FOLDER, "it can't be listed");
+        show_finding(self, false, TH_CHECKPOINTS_FOLDER, "it can't be listed");
     }
     for (size_t i = 0; i < names.count; i++) {
         const char *name = th_name_at(&names, i);
@@ -98,7 +98,7 @@ static void verify_log(tally *self, const char *name,
                                           [TH_READ_ERROR] = ", then a read error"};
     char remark[128];
     th_format(remark, sizeof remark, "%llu whole records%s", count, remarks[result]);
-    note(self, result == TH_READ_END || result == TH_READ_TORN, name, remark);
+    show_finding(self, result == TH_READ_END || result == TH_READ_TORN, name, remark);
 }
 
 static void verify_logs_in(tally *self, const char *below) {
@@ -123,8 +123,8 @@ static void verify_run(tally *self) {
     verify_logs_in(self, TH_GPU_FOLDER "/");
     for (size_t i = 0; i < self->marks.count; i++) {
         if (!th_log_mark_holds(self->folder, &self->marks.items[i])) {
-            note(self, false, self->marks.items[i].name,
-                 "it lacks records that the newest checkpoint counted in it");
+            show_finding(self, false, self->marks.items[i].name,
+                         "it lacks records that the newest checkpoint counted in it");
         }
     }
     if (th_exists(th_join(self->folder, TH_STATUS_FILE).text)) {
@@ -132,10 +132,10 @@ static void verify_run(tally *self) {
         const char *latest = status.checkpoints.latest;
         bool lost = readable && latest[0] && !is_in_state(&status, "running") &&
                     !th_exists(th_join(th_join(self->folder, latest).text, TH_MANIFEST_FILE).text);
-        note(self, readable && !lost, TH_STATUS_FILE,
-             lost       ? "the latest checkpoint that it names is gone"
-             : readable ? ""
-                        : "it is no status");
+        show_finding(self, readable && !lost, TH_STATUS_FILE,
+                     lost       ? "the latest checkpoint that it names is gone"
+                     : readable ? ""
+                                : "it is no status");
     }
 }
 

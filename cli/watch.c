@@ -30,14 +30,15 @@ static void note_signal(int number) {
 }
 
 static screen measure_screen(void) {
-    struct winsize window = {0};
-    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    struct winsize terminal_size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal_size);
     locale_t locale = newlocale(LC_CTYPE_MASK, "", (locale_t)0);
     bool unicode = locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
     if (locale) {
         freelocale(locale);
     }
-    return (screen){th_terminal_width(STDOUT_FILENO), window.ws_row > 0 ? window.ws_row : 24,
+    return (screen){th_terminal_width(STDOUT_FILENO),
+                    terminal_size.ws_row > 0 ? terminal_size.ws_row : 24,
                     th_terminal_has_colour(STDOUT_FILENO), unicode};
 }
 

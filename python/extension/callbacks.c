@@ -134,15 +134,15 @@ static void read_gauge(void *adapter, th_readings *readings) {
 METHOD(core_add_gauge) {
     PyObject *adapter = NULL;
     th_gauge gauge = TH_GAUGE(.read = read_gauge, .release = let_go);
-    long long window = 0;
+    long long readings_averaged = 0;
     int on_console = 0;
     if (!PyArg_ParseTuple(arguments, "OszzLp", &adapter, &gauge.prefix, &gauge.query_every,
-                          &gauge.log_every, &window, &on_console) ||
+                          &gauge.log_every, &readings_averaged, &on_console) ||
         !use_run(self)) {
         return NULL;
     }
     gauge.user = Py_NewRef(adapter);
-    gauge.window = window;
+    gauge.window = readings_averaged;
     gauge.on_console = on_console;
     th_add_gauge(((core *)self)->run, &gauge);
     Py_RETURN_NONE;
