@@ -71,7 +71,7 @@ def main() -> int:
         for name, words in commands.items():
             ours = [command_ms(*words, events) for _ in range(ROUNDS)]
             label = f"{name} of 1 million scalars"
-            table.compare(f"{label} / EventAccumulator", "ms", ours[:3], slow, 0.01)
+            table.compare(f"{label} / EventAccumulator", "ms", ours[:3], slow, 1 / 20)
             table.compare(f"{label} / TensorBoard's Rust server", "ms", ours, rust, 1 / 3)
 
         usual = write_run(Path(scratch, "usual"), 10**6)

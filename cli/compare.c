@@ -2,7 +2,6 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/reader.h"
-#include "formats/number.h"
 #include "table.h"
 
 enum {
@@ -94,15 +93,9 @@ static void compare_checkpoints(difference *self, const char *first, const char 
     th_catalog_free(&catalogs[1]);
 }
 
-/* Takes the column's cell of that step, and writes its number or that there is none. */
-static void take_text(column *self, int64_t step, char text[TH_NUMBER_ROOM + 1]) {
-    const cell *next = next_cell(self);
-    if (next && next->step == step) {
-        *write_cell(text, self, next) = '\0';
-        self->next++;
-    } else {
-        th_format(text, TH_NUMBER_ROOM, "missing");
-    }
+static const char *take_text(column *self, int64_t step) {
+    const char *number = take_number(self, step);
+    return number ? number : "missing";
 }
 
 static int64_t next_step(const column *self) {
@@ -112,9 +105,7 @@ static int64_t next_step(const column *self) {
 static void compare_columns(difference *self, const char *name, column first, column second) {
     while (next_cell(&first) || next_cell(&second)) {
         int64_t step = next_step(next_step(&first) < next_step(&second) ? &first : &second);
-        char texts[2][TH_NUMBER_ROOM + 1];
-        take_text(&first, step, texts[0]);
-        take_text(&second, step, texts[1]);
+        const char *texts[2] = {take_text(&first, step), take_text(&second, step)};
         self->values_compared++;
         if (strcmp(texts[0], texts[1]) == 0) {
             continue;

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "formats/number.h"
 #include "system/terminal.h"
-#include "system/threads.h"
 #include "table.h"
 
 enum {
@@ -13,18 +11,15 @@ enum {
     METRICS_FLAG
 };
 
-enum {
-    THREADS = 4,
-    CELLS_A_PIECE = 1 << 15
-};
+typedef struct exported_column {
+    const char *name;
+    column *values;
+    th_buffer json_name; /* in quotes */
+} exported_column;
 
 typedef struct output {
-    bool jsonl;
-    column **columns;
-    th_buffer *keys; /* for JSON Lines */
+    exported_column *columns;
     size_t count;
-    size_t row_room;
-    th_buffer heading;
 } output;
 
 static void add_heading(th_buffer *text, const char *name) {
@@ -42,149 +37,102 @@ static void add_heading(th_buffer *text, const char *name) {
     th_buffer_free(&safe);
 }
 
-static void choose_columns(output *out, const table *all) {
+static output choose_columns(const table *all) {
     size_t total = TH_ITEM_COUNT(column, all->columns);
-    out->columns = allocate(total, sizeof(column *));
-    out->keys = allocate(total, sizeof(th_buffer));
-    th_buffer_add_text(&out->heading, out->jsonl ? "" : "step");
+    output out = {.columns = allocate(total, sizeof(exported_column))};
     for (size_t i = 0; i < total; i++) {
-        column *each = &TH_ITEMS(column, all->columns)[i];
-        if (each->wanted && out->jsonl) {
-            th_buffer_add_text(&out->keys[out->count], ", ");
-            th_json_add_text(&out->keys[out->count], name_of(&all->reader, i));
-            th_buffer_add_text(&out->keys[out->count], ": ");
-        } else if (each->wanted) {
-            add_heading(&out->heading, name_of(&all->reader, i));
+        column *values = &TH_ITEMS(column, all->columns)[i];
+        if (values->wanted) {
+            exported_column *chosen = &out.columns[out.count++];
+            chosen->name = name_of(&all->reader, i);
+            chosen->values = values;
+            th_json_add_text(&chosen->json_name, chosen->name);
+            require_memory(&chosen->json_name);
         }
-        out->row_room += each->wanted ? out->keys[out->count].length + TH_NUMBER_ROOM + 3 : 0;
-        out->columns[out->count] = each;
-        out->count += each->wanted;
     }
-    th_buffer_add_text(&out->heading, out->jsonl ? "" : "\n");
+    return out;
 }
 
-static char *write_member(char *next, const th_buffer *key, const column *source,
-                          const cell *each) {
-    char *start = mempcpy(next, key->data, key->length);
-    char *end = write_cell(start, source, each);
-    if (th_is_digit(end[-1])) {
-        return end;
-    }
-    memmove(start + 1, start, (size_t)(end - start)); /* NaN and the infinities are strings */
-    start[0] = '"';
-    end[1] = '"';
-    return end + 2;
-}
-
-static int64_t earlier_step(int64_t step, const column *each) {
-    const cell *found = next_cell(each);
-    return found && (step < 0 || found->step < step) ? found->step : step;
-}
-
-/* The rows of a stretch of steps. Writing numbers is most of the work, so several are made at once.
- */
-typedef struct piece {
-    const output *out;
-    column *columns; /* copies, which end where the stretch does */
-    th_buffer text;
-} piece;
-
-/* Returns the next row's step, or -1. */
-static int64_t add_row(piece *self, int64_t step) {
-    const output *out = self->out;
-    int64_t next_step = -1;
-    char *next = th_buffer_reserve(&self->text, out->row_room);
-    require_memory(&self->text);
-    next = th_write_integer(out->jsonl ? stpcpy(next, "{\"step\": ") : next, step);
+static void free_output(output *out) {
     for (size_t i = 0; i < out->count; i++) {
-        column *each = &self->columns[i];
-        const cell *found = next_cell(each);
-        *next = ',';
-        next += !out->jsonl;
-        if (found && found->step == step) {
-            next = out->jsonl ? write_member(next, &out->keys[i], each, found)
-                              : write_cell(next, each, found);
-            each->next++;
-        }
-        next_step = earlier_step(next_step, each);
+        th_buffer_free(&out->columns[i].json_name);
     }
-    next = stpcpy(next, out->jsonl ? "}\n" : "\n");
-    self->text.length = (size_t)(next - self->text.data);
-    return next_step;
+    free(out->columns);
 }
 
-static void fill_piece(void *pieces, size_t index) {
-    piece self = ((piece *)pieces)[index]; /* a copy, away from the other threads' lines */
+/* Returns -1 after the last row. */
+static int64_t next_step(const output *out) {
     int64_t step = -1;
-    for (size_t i = 0; i < self.out->count; i++) {
-        step = earlier_step(step, &self.columns[i]);
+    for (size_t i = 0; i < out->count; i++) {
+        const cell *next = next_cell(out->columns[i].values);
+        if (next && (step < 0 || next->step < step)) {
+            step = next->step;
+        }
     }
-    for (self.text.length = 0; step >= 0;) {
-        step = add_row(&self, step);
-    }
-    ((piece *)pieces)[index] = self;
+    return step;
 }
 
-/* Hands the columns' next cells to a piece. Returns false if there were none. */
-static bool cut_piece(const output *out, piece *self) {
-    size_t most = CELLS_A_PIECE / (out->count + 1) + 1;
-    int64_t last_step = INT64_MAX;
-    bool has_cells = false;
+static void add_csv_row(th_buffer *line, const output *out, int64_t step) {
+    th_buffer_print(line, "%lld", (long long)step);
     for (size_t i = 0; i < out->count; i++) {
-        const column *each = out->columns[i];
-        if (each->next + most < TH_ITEM_COUNT(cell, each->cells)) {
-            int64_t step = TH_ITEMS(cell, each->cells)[each->next + most].step;
-            last_step = step < last_step ? step : last_step;
-        }
-        has_cells |= next_cell(each) != NULL;
+        const char *number = take_number(out->columns[i].values, step);
+        th_buffer_add_text(line, ",");
+        th_buffer_add_text(line, number ? number : "");
     }
-    for (size_t i = 0; i < out->count; i++) {
-        self->columns[i] = take_cells(out->columns[i], last_step);
-    }
-    return has_cells;
 }
 
-static void write_rows(const output *out) {
-    piece pieces[THREADS];
-    for (size_t i = 0; i < THREADS; i++) {
-        pieces[i] = (piece){.out = out, .columns = allocate(out->count, sizeof(column))};
-    }
-    for (size_t count = THREADS; count == THREADS && !ferror(stdout);) {
-        for (count = 0; count < THREADS && cut_piece(out, &pieces[count]);) {
-            count++;
-        }
-        th_share_work(fill_piece, pieces, count);
-        for (size_t i = 0; i < count; i++) {
-            fwrite(pieces[i].text.data, 1, pieces[i].text.length, stdout);
+static void add_json_row(th_buffer *line, const output *out, int64_t step) {
+    th_buffer_print(line, "{\"step\": %lld", (long long)step);
+    for (size_t i = 0; i < out->count; i++) {
+        const char *number = take_number(out->columns[i].values, step);
+        if (number) {
+            /* JSON has no NaN or infinities, so they are strings. */
+            const char *quote = th_is_digit(number[strlen(number) - 1]) ? "" : "\"";
+            th_buffer_print(line, ", %s: %s%s%s", th_buffer_text(&out->columns[i].json_name), quote,
+                            number, quote);
         }
     }
-    for (size_t i = 0; i < THREADS; i++) {
-        th_buffer_free(&pieces[i].text);
-        free(pieces[i].columns);
+    th_buffer_add_text(line, "}");
+}
+
+/* Leaves `line` empty. */
+static void write_line(th_buffer *line) {
+    require_memory(line);
+    puts(th_buffer_text(line));
+    line->length = 0;
+}
+
+static void write_rows(const output *out, bool jsonl) {
+    th_buffer line = {0};
+    if (!jsonl) {
+        th_buffer_add_text(&line, "step");
+        for (size_t i = 0; i < out->count; i++) {
+            add_heading(&line, out->columns[i].name);
+        }
+        write_line(&line);
     }
+    for (int64_t step = next_step(out); step >= 0 && !ferror(stdout); step = next_step(out)) {
+        (jsonl ? add_json_row : add_csv_row)(&line, out, step);
+        write_line(&line);
+    }
+    th_buffer_free(&line);
 }
 
 static int run(const arguments *given) {
     table all = {.metrics = given->values[METRICS_FLAG]};
-    output out = {.jsonl = given->values[JSONL_FLAG], .row_room = 2 * TH_NUMBER_ROOM};
+    output out = {0};
     th_error error;
     bool ok = read_table(&all, given->words[0], &error);
     if (ok) {
-        choose_columns(&out, &all);
+        out = choose_columns(&all);
         ok = out.count > 0 || !all.metrics ||
              th_set_error(&error, "no metric in %s matches \"%s\"", given->words[0], all.metrics);
     }
     if (ok) {
-        fwrite(th_buffer_text(&out.heading), 1, out.heading.length, stdout);
-        write_rows(&out);
+        write_rows(&out, given->values[JSONL_FLAG]);
     }
     int code = ok ? all.reader.damaged : complain(EXIT_FAILURE, "%s", error.message);
-    for (size_t i = 0; i < out.count; i++) {
-        th_buffer_free(&out.keys[i]);
-    }
-    th_buffer_free(&out.heading);
-    free(out.keys);
-    free(out.columns);
+    free_output(&out);
     free_table(&all);
     return code;
 }

@@ -10,9 +10,6 @@
 #include "logs/outputs.h"
 
 enum {
-    STEP_SOURCE,
-    EPOCH_SOURCE,
-    FIRST_EVENT_SOURCE,
     DEEPEST_FOLDER = 4
 };
 
@@ -23,70 +20,60 @@ double value_of(const point *each) {
     return strtod(each->text.data, NULL); /* a comma, a brace or a quote follows */
 }
 
-typedef struct source {
-    size_t number;
-    const char *prefix;
-} source;
+/* Where a key means one series: in the steps of dllogger.json, in its epochs, or in one folder's
+ * event files. */
+typedef struct key_scope {
+    json_t *series;     /* each key so far, as the file spells it, with the number of its series */
+    const char *prefix; /* of their names */
+    bool keys_are_json;
+} key_scope;
 
-static size_t add_series(scalar_reader *reader, source from, th_slice key) {
+static json_t *object_at(json_t **place) {
+    if (!*place) {
+        *place = json_object();
+    }
+    return *place;
+}
+
+static void add_key_text(th_buffer *name, th_slice key, bool is_json) {
     th_error ignored;
     th_buffer raw = {0};
-    th_buffer name = {0};
     th_buffer_add(&raw, key.data, key.length);
-    json_t *decoded = from.number < FIRST_EVENT_SOURCE
-                          ? th_json_parse(key.data, key.length, JSON_DECODE_ANY, &ignored)
-                          : NULL;
-    th_buffer_add_utf8(&name, from.prefix);
-    th_buffer_add_utf8(&name,
+    require_memory(&raw);
+    json_t *decoded =
+        is_json ? th_json_parse(key.data, key.length, JSON_DECODE_ANY, &ignored) : NULL;
+    th_buffer_add_utf8(name,
                        json_is_string(decoded) ? json_string_value(decoded) : th_buffer_text(&raw));
     json_decref(decoded);
+    th_buffer_free(&raw);
+}
+
+static size_t add_series(scalar_reader *reader, const key_scope *scope, th_slice key) {
+    size_t series = series_count(reader);
+    if (series == MOST_SERIES) {
+        exit(complain(EXIT_FAILURE, "%s has more than %d metrics", reader->folder, MOST_SERIES));
+    }
+    th_buffer name = {0};
+    th_buffer_add_utf8(&name, scope->prefix);
+    add_key_text(&name, key, scope->keys_are_json);
     /* Two columns of one name, or one named "step", would lose values in most readers. */
-    while (json_object_get(reader->index, th_buffer_text(&name)) ||
+    json_t *taken = object_at(&reader->names_taken);
+    while (json_object_get(taken, th_buffer_text(&name)) ||
            strcmp(th_buffer_text(&name), "step") == 0 || name.length == 0) {
         th_buffer_add_text(&name, "_");
     }
-    json_object_set_new(reader->index, th_buffer_text(&name), json_true());
-    size_t series = series_count(reader);
-    th_buffer_add(&reader->names,
-                  &(series_name){name.data, raw.data, key.length, from.number, series},
-                  sizeof(series_name));
-    require_memory(&raw);
+    json_object_set_new(taken, th_buffer_text(&name), json_true());
+    json_object_setn_new_nocheck(scope->series, key.data, key.length,
+                                 json_integer((json_int_t)series));
+    th_buffer_add(&reader->names, &name.data, sizeof name.data);
     require_memory(&name);
     require_memory(&reader->names);
     return series;
 }
 
-/* The index has both the names and, behind a byte that no name has, each source's keys. */
-static size_t look_up(scalar_reader *reader, source from, th_slice key) {
-    th_buffer entry = {0};
-    th_buffer_print(&entry, "\xff%zu:", from.number);
-    th_buffer_add(&entry, key.data, key.length);
-    require_memory(&entry);
-    json_t *found = json_object_getn(reader->index, entry.data, entry.length);
-    if (!found && series_count(reader) == MOST_SERIES) {
-        exit(complain(EXIT_FAILURE, "%s has more than %d metrics", reader->folder, MOST_SERIES));
-    }
-    size_t series = found ? (size_t)json_integer_value(found) : add_series(reader, from, key);
-    if (!found) {
-        json_object_setn_new_nocheck(reader->index, entry.data, entry.length,
-                                     json_integer((json_int_t)series));
-    }
-    th_buffer_free(&entry);
-    return series;
-}
-
-static inline void deliver(scalar_reader *reader, source from, th_slice key, point *each) {
-    const series_name *names = TH_ITEMS(series_name, reader->names);
-    const series_name *guess = names ? &names[names[reader->previous].successor] : NULL;
-    if (guess && guess->source == from.number && guess->key_length == key.length &&
-        memcmp(guess->key, key.data, key.length) == 0) {
-        each->series = (size_t)(guess - names);
-    } else {
-        each->series = look_up(reader, from, key);
-        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): look_up has added a name by now */
-        TH_ITEMS(series_name, reader->names)[reader->previous].successor = each->series;
-    }
-    reader->previous = each->series;
+static void deliver(scalar_reader *reader, const key_scope *scope, th_slice key, point *each) {
+    const json_t *known = json_object_getn(scope->series, key.data, key.length);
+    each->series = known ? (size_t)json_integer_value(known) : add_series(reader, scope, key);
     reader->take(reader->user, reader, each);
 }
 
@@ -117,8 +104,7 @@ static bool keep_unit(scalar_reader *reader, th_slice line) {
     json_t *object =
         start ? th_json_parse(start, line.length - (size_t)(start - line.data), 0, &ignored) : NULL;
     json_t *metadata = json_object_get(object, "metadata");
-    reader->units = reader->units ? reader->units : json_object();
-    json_object_set(reader->units, th_json_get_text(object, "metric"),
+    json_object_set(object_at(&reader->units), th_json_get_text(object, "metric"),
                     json_object_get(metadata, "unit"));
     json_decref(object);
     return metadata;
@@ -139,24 +125,23 @@ static bool read_line(scalar_reader *reader, th_slice line) {
         return true;
     }
     point each = {.step = place.step};
-    source from = {STEP_SOURCE, ""};
+    key_scope scope = {object_at(&reader->step_series), "", true};
     if (place.kind == TH_LINE_EPOCH) {
         int64_t length = json_integer_value(json_object_get(reader->options, "steps_per_epoch"));
-        from = (source){EPOCH_SOURCE, "epoch/"};
+        scope = (key_scope){object_at(&reader->epoch_series), "epoch/", true};
         if (__builtin_mul_overflow(place.epoch + 1, length, &each.step)) {
             return false;
         }
     }
     th_slice key;
     while (th_dllogger_next_value(&place.data, &key, &each.text)) {
-        deliver(reader, from, key, &each);
+        deliver(reader, &scope, key, &each);
     }
     return place.data.length == 2 && memcmp(place.data.data, "}}", 2) == 0;
 }
 
 void read_new_lines(scalar_reader *reader) {
     th_path path = th_join(reader->folder, TH_DLLOGGER_FILE);
-    reader->index = reader->index ? reader->index : json_object();
     th_log_reader log;
     th_slice line;
     bool warned = false;
@@ -173,7 +158,7 @@ void read_new_lines(scalar_reader *reader) {
     th_log_reader_close(&log);
 }
 
-static void read_event_file(scalar_reader *reader, const char *path, source from) {
+static void read_event_file(scalar_reader *reader, const char *path, const key_scope *scope) {
     th_log_reader log;
     th_slice payload;
     th_read_result result = th_log_reader_open(&log, path, 0) ? TH_READ_ITEM : TH_READ_ERROR;
@@ -187,7 +172,7 @@ static void read_event_file(scalar_reader *reader, const char *path, source from
                 point each = {.step = event.when.step > 0 ? event.when.step : 0,
                               .kind = value.kind,
                               .number = value.number};
-                deliver(reader, from, value.tag, &each);
+                deliver(reader, scope, value.tag, &each);
             }
         }
     }
@@ -200,7 +185,7 @@ static void read_event_file(scalar_reader *reader, const char *path, source from
 /* NOLINTNEXTLINE(misc-no-recursion): to a fixed depth */
 static size_t read_event_folder(scalar_reader *reader, const char *folder, const char *prefix,
                                 int depth, bool skips_own) {
-    source from = {FIRST_EVENT_SOURCE + reader->sources++, prefix};
+    key_scope scope = {json_object(), prefix, false};
     size_t files = 0;
     th_names names;
     th_list_folder(folder, &names);
@@ -214,11 +199,12 @@ static size_t read_event_folder(scalar_reader *reader, const char *folder, const
                          ? read_event_folder(reader, path.text, below.text, depth + 1, skips_own)
                          : 0;
         } else if (strstr(name, "tfevents") && !(skips_own && th_is_own_event_file(name))) {
-            read_event_file(reader, path.text, from);
+            read_event_file(reader, path.text, &scope);
             files++;
         }
     }
     th_names_free(&names);
+    json_decref(scope.series);
     return files;
 }
 
@@ -231,7 +217,6 @@ bool read_scalars(scalar_reader *reader, th_error *error) {
     struct stat lines;
     bool has_lines =
         is_run && stat(th_join(folder, TH_DLLOGGER_FILE).text, &lines) == 0 && lines.st_size > 0;
-    reader->index = reader->index ? reader->index : json_object();
     if (has_lines) {
         read_new_lines(reader);
     }
@@ -241,13 +226,14 @@ bool read_scalars(scalar_reader *reader, th_error *error) {
 
 void free_scalar_reader(scalar_reader *reader) {
     for (size_t i = 0; i < series_count(reader); i++) {
-        free(TH_ITEMS(series_name, reader->names)[i].name);
-        free(TH_ITEMS(series_name, reader->names)[i].key);
+        free(TH_ITEMS(char *, reader->names)[i]);
     }
     th_buffer_free(&reader->names);
     th_buffer_free(&reader->restarts);
     json_decref(reader->options);
     json_decref(reader->summary);
     json_decref(reader->units);
-    json_decref(reader->index);
+    json_decref(reader->names_taken);
+    json_decref(reader->step_series);
+    json_decref(reader->epoch_series);
 }

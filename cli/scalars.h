@@ -18,21 +18,13 @@ typedef struct point {
 
 double value_of(const point *each);
 
-typedef struct series_name {
-    char *name;
-    char *key; /* as the file spells it */
-    size_t key_length;
-    size_t source; /* keys are unique within one source */
-    size_t successor;
-} series_name;
-
 /* Set the first three. A series' steps rise, unless another program's job went back. */
 typedef struct scalar_reader {
     const char *folder;
     void (*take)(void *user, const struct scalar_reader *reader, const point *each);
     void *user;
 
-    th_buffer names; /* of series_name */
+    th_buffer names; /* of char *, one for each series */
     json_t *options; /* of the latest launch, or NULL */
     json_t *summary;
     json_t *units;      /* name: unit, or NULL */
@@ -40,18 +32,18 @@ typedef struct scalar_reader {
     bool damaged;
     bool quiet;
 
-    json_t *index;
-    size_t previous;
-    size_t sources;
+    json_t *names_taken;
+    json_t *step_series; /* dllogger.json's keys, each with the number of its series */
+    json_t *epoch_series;
     uint64_t offset; /* in dllogger.json */
 } scalar_reader;
 
 static inline size_t series_count(const scalar_reader *reader) {
-    return TH_ITEM_COUNT(series_name, reader->names);
+    return TH_ITEM_COUNT(char *, reader->names);
 }
 
 static inline const char *name_of(const scalar_reader *reader, size_t series) {
-    return TH_ITEMS(series_name, reader->names)[series].name;
+    return TH_ITEMS(char *, reader->names)[series];
 }
 
 /* Fails if the folder has no log at all. */

@@ -2,23 +2,22 @@
 
 #include "formats/number.h"
 
-typedef union float_bits {
-    float number;
-    uint32_t bits;
-} float_bits;
-
-/* Returns a cell's `place`. */
-static uint64_t keep_number(column *own, const point *each) {
-    if (each->text.length == 0 && each->kind == TH_FLOAT_VALUE) {
-        return (uint64_t)(float_bits){.number = (float)each->number}.bits * 256;
+static void add_cell(column *self, const point *each) {
+    cell added = {each->step, self->text.length};
+    char number[TH_NUMBER_ROOM + 1];
+    char *end = NULL;
+    if (each->text.length > 0) {
+        end = mempcpy(number, each->text.data, each->text.length);
+    } else if (each->kind == TH_FLOAT_VALUE) {
+        end = th_write_float(number, (float)each->number);
+    } else {
+        end = th_write_double(number, each->number);
     }
-    char *start = th_buffer_reserve(&own->text, TH_NUMBER_ROOM);
-    require_memory(&own->text);
-    char *end = each->text.length > 0 ? mempcpy(start, each->text.data, each->text.length)
-                                      : th_write_double(start, each->number);
-    uint64_t place = own->text.length * 256 + (uint64_t)(end - start);
-    own->text.length += (size_t)(end - start);
-    return place;
+    *end = '\0';
+    th_buffer_add(&self->text, number, (size_t)(end - number) + 1);
+    th_buffer_add(&self->cells, &added, sizeof added);
+    require_memory(&self->text);
+    require_memory(&self->cells);
 }
 
 static void take(void *user, const scalar_reader *reader, const point *each) {
@@ -37,37 +36,16 @@ static void take(void *user, const scalar_reader *reader, const point *each) {
            TH_ITEMS(cell, own->cells)[TH_ITEM_COUNT(cell, own->cells) - 1].step >= each->step) {
         own->cells.length -= sizeof(cell);
     }
-    cell *added = (cell *)(void *)th_buffer_reserve(&own->cells, sizeof(cell));
-    if (!added) {
-        require_memory(&own->cells);
-        return;
-    }
-    *added = (cell){each->step, keep_number(own, each)};
-    own->cells.length += sizeof(cell);
+    add_cell(own, each);
 }
 
-column take_cells(column *self, int64_t last_step) {
-    column view = *self;
-    size_t end = TH_ITEM_COUNT(cell, self->cells);
-    while (self->next < end) {
-        size_t middle = self->next + (end - self->next) / 2;
-        if (TH_ITEMS(cell, self->cells)[middle].step <= last_step) {
-            self->next = middle + 1;
-        } else {
-            end = middle;
-        }
+const char *take_number(column *self, int64_t step) {
+    const cell *next = next_cell(self);
+    if (!next || next->step != step) {
+        return NULL;
     }
-    view.cells.length = end * sizeof(cell);
-    return view;
-}
-
-char *write_cell(char *out, const column *self, const cell *each) {
-    size_t length = each->place % 256;
-    if (length == 0) {
-        return th_write_float(out, (float_bits){.bits = (uint32_t)(each->place / 256)}.number);
-    }
-    memcpy(out, self->text.data + each->place / 256, TH_NUMBER_ROOM); /* a fixed size is fastest */
-    return out + length;
+    self->next++;
+    return self->text.data + next->offset;
 }
 
 bool read_table(table *self, const char *folder, th_error *error) {

@@ -7,14 +7,12 @@
 
 typedef struct cell {
     int64_t step;
-    /* 256 times the offset in the column's text, plus the length. A float, which is what event
-     * files hold, has its bits in place of the offset, and no length. */
-    uint64_t place;
+    size_t offset; /* of its number in the column's text */
 } cell;
 
 typedef struct column {
     th_buffer cells;
-    th_buffer text;
+    th_buffer text; /* the numbers, each followed by a zero byte */
     bool wanted;
     size_t next; /* for whoever walks through it */
 } column;
@@ -34,11 +32,9 @@ static inline const cell *next_cell(const column *self) {
                                                          : NULL;
 }
 
-/* Moves past the cells up to `last_step`, and returns a view that has only those left. */
-column take_cells(column *self, int64_t last_step);
-
-/* Needs TH_NUMBER_ROOM, and returns the number's end. */
-char *write_cell(char *out, const column *self, const cell *each);
+/* If the column's next cell is of that step, moves past it and returns its number. Otherwise NULL.
+ */
+const char *take_number(column *self, int64_t step);
 
 void free_table(table *self);
 
