@@ -38,7 +38,7 @@ static const char report_style[] =
     ".failed,.dead{color:#e5484d}.finished{color:#30a46c}.stopped{color:#c27803}"
     "dl{display:grid;grid-template-columns:7em 1fr;gap:2px 10px;margin:8px 0 0}dd{margin:0}"
     "dl+dl{border-top:1px solid var(--line);padding-top:8px}"
-    "dd{font:13px/1.6 ui-monospace,monospace;white-space:pre-wrap}summary{cursor:pointer}"
+    "dd,pre{font:13px/1.6 ui-monospace,monospace;white-space:pre-wrap}summary{cursor:pointer}"
     ".run0{color:#2f6fed}.run1{color:#e8710a}.run2{color:#12a594}.run3{color:#c2298a}"
     ".run4{color:#8e6bd8}.run5{color:#7a9a01}.run6{color:#a07553}.run7{color:#0891b2}"
     ".run8{color:#d4a106}.run9{color:#7c8698}";

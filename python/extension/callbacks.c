@@ -99,7 +99,7 @@ static void write_record(void *adapter, const th_record *record) {
                                                          [TH_RECORD_EPOCH] = "epoch",
                                                          [TH_RECORD_SUMMARY] = "summary",
                                                          [TH_RECORD_END] = "end"};
-    if (kinds[record->kind]) {
+    if (record->kind <= TH_RECORD_END && kinds[record->kind]) {
         CALL(adapter, "write", "(sLLdN)", kinds[record->kind], (long long)record->step,
              (long long)record->epoch, (double)record->time_ns / 1e9, values_object(record));
         (void)succeeded;

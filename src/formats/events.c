@@ -15,7 +15,8 @@ enum {
     LOG_STATUS_START = 1
 };
 enum {
-    SUMMARY_VALUE = 1
+    SUMMARY_VALUE = 1,
+    SUMMARY_SAMPLE = 15 /* our own: protobuf's readers skip a field that they don't know */
 };
 enum {
     VALUE_TAG = 1,
@@ -198,6 +199,13 @@ void th_event_add_text(th_buffer *out, th_event_time when, const char *tag, cons
     end_summary(out, event, tag);
 }
 
+void th_event_add_sample(th_buffer *out, th_event_time when, th_slice parts) {
+    open_event event = begin_event(out, when);
+    th_proto_add_bytes(out, SUMMARY_SAMPLE, parts.data, parts.length);
+    th_proto_wrap(out, EVENT_SUMMARY, event.body);
+    end_event(out, event);
+}
+
 void th_event_add_histogram(th_buffer *out, th_event_time when, const char *tag,
                             const th_buckets *buckets) {
     open_event event = begin_event(out, when);
@@ -350,6 +358,10 @@ bool th_event_next_value(th_slice *summary, th_event_value *value) {
         return false;
     }
     *value = (th_event_value){.tag = {"", 0}};
+    if (outer.number == SUMMARY_SAMPLE && outer.type == TH_WIRE_BYTES) {
+        value->kind = TH_SAMPLE_VALUE;
+        value->text = outer.bytes;
+    }
     while (outer.number == SUMMARY_VALUE && th_proto_next(&outer.bytes, &field)) {
         if (field.number == VALUE_TAG && field.type == TH_WIRE_BYTES) {
             value->tag = field.bytes;

@@ -32,6 +32,12 @@ void th_event_add_text(th_buffer *out, th_event_time when, const char *tag, cons
 void th_event_add_histogram(th_buffer *out, th_event_time when, const char *tag,
                             const th_buckets *buckets);
 
+/* One th_sample, for the report. TensorBoard sees a summary with no values, and shows the step's
+ * samples from the text that follows. `parts` is a protobuf message: fields 1, 2 and 3 are the
+ * input, the target and the prediction. It reaches the sink as a record of the kind below. */
+#define TH_RECORD_SAMPLE ((th_record_kind)254)
+void th_event_add_sample(th_buffer *out, th_event_time when, th_slice parts);
+
 /* `png` must have passed th_is_png. */
 void th_event_add_image(th_buffer *out, th_event_time when, const char *tag, const void *png,
                         size_t bytes);
@@ -61,14 +67,15 @@ typedef enum th_value_kind {
     TH_OTHER_VALUE,
     TH_FLOAT_VALUE,
     TH_DOUBLE_VALUE,
-    TH_TEXT_VALUE
+    TH_TEXT_VALUE,
+    TH_SAMPLE_VALUE
 } th_value_kind;
 
 typedef struct th_event_value {
     th_slice tag;
     th_value_kind kind;
     double number;
-    th_slice text;
+    th_slice text; /* or a sample's parts */
 } th_event_value;
 
 /* Takes the next value off a summary: ours, PyTorch's or TensorFlow's. Returns false at the end. */

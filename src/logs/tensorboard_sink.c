@@ -109,7 +109,7 @@ static void add_ending(th_buffer *out, double seconds, const th_ending *ending) 
 static void add_events(tensorboard *self, const th_record *record) {
     th_buffer *out = &self->log.pending;
     th_event_time when = {record->step, th_seconds(record->time_ns)};
-    switch (record->kind) {
+    switch ((int)record->kind) {
     case TH_RECORD_START:
         th_event_add_opening(out, (th_event_time){record->step + 1, when.seconds});
         break;
@@ -131,6 +131,9 @@ static void add_events(tensorboard *self, const th_record *record) {
     case TH_RECORD_IMAGE:
         th_event_add_image(out, when, record->name, record->data, record->bytes);
         break;
+    case TH_RECORD_SAMPLE:
+        th_event_add_sample(out, when, (th_slice){record->data, record->bytes});
+        break;
     default:
         add_ending(out, when.seconds, record->data);
     }
@@ -150,9 +153,10 @@ static void write_record(void *user, const th_record *record) {
         }
         return;
     }
-    const unsigned gpu_kinds = 1U << TH_RECORD_START | 1U << TH_RECORD_STEP;
-    if (((self->in_gpu_folder ? gpu_kinds : kinds) >> record->kind & 1U) &&
-        th_log_file_accepts(&self->log)) {
+    bool is_wanted = self->in_gpu_folder
+                         ? record->kind == TH_RECORD_START || record->kind == TH_RECORD_STEP
+                         : record->kind == TH_RECORD_SAMPLE || (kinds >> record->kind & 1U);
+    if (is_wanted && th_log_file_accepts(&self->log)) {
         add_events(self, record);
         th_log_file_added(&self->log);
     }

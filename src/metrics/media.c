@@ -86,26 +86,33 @@ void th_post_histogram(th_logs *logs, const char *name, const float *values, siz
     }
 }
 
-static void add_part(th_buffer *markdown, th_logs *logs, const char *label, const char *text) {
-    if (!text) {
-        return;
-    }
+static void show_part(th_logs *logs, const char *label, const char *text) {
     size_t length = strnlen(text, SAMPLE_BYTES_ON_CONSOLE);
     while (length > SAMPLE_BYTES_ON_CONSOLE - 4 && ((unsigned char)text[length] & 0xC0) == 0x80) {
         length--;
     }
     th_post_line(logs, "  %-11s %.*s%s\n", label, (int)length, text, text[length] ? "..." : "");
-    if (markdown->length <= TH_MAX_MEDIA_BYTES) {
-        th_buffer_print(markdown, "**%s**\n\n", label);
-        th_add_markdown_block(markdown, text);
-    }
 }
 
 void th_add_sample(th_buffer *markdown, th_logs *logs, const char *input, const char *target,
                    const char *prediction) {
     th_buffer_add_text(markdown, markdown->length > 0 ? "---\n\n" : "");
     th_post_line(logs, "sample at step %lld:", (long long)logs->progress->step);
-    add_part(markdown, logs, "input:", input);
-    add_part(markdown, logs, "target:", target);
-    add_part(markdown, logs, "prediction:", prediction);
+    const char *labels[] = {"input:", "target:", "prediction:"};
+    const char *texts[] = {input, target, prediction};
+    th_buffer parts = {0};
+    for (int i = 0; i < 3; i++) {
+        if (texts[i]) {
+            show_part(logs, labels[i], texts[i]);
+        }
+        if (texts[i] && markdown->length <= TH_MAX_MEDIA_BYTES) {
+            th_buffer_print(markdown, "**%s**\n\n", labels[i]);
+            th_add_markdown_block(markdown, texts[i]);
+            th_proto_add_text(&parts, i + 1, texts[i]);
+        }
+    }
+    if (parts.length > 0 && !parts.failed && markdown->length <= TH_MAX_MEDIA_BYTES) {
+        th_post_data(logs, TH_RECORD_SAMPLE, parts.data, parts.length);
+    }
+    th_buffer_free(&parts);
 }

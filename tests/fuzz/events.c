@@ -9,6 +9,9 @@ static void read_payload(th_slice payload) {
         require(value.tag.length == 0 ||
                 (value.tag.data >= payload.data &&
                  value.tag.data + value.tag.length <= payload.data + payload.length));
+        require(value.text.length == 0 ||
+                (value.text.data >= payload.data &&
+                 value.text.data + value.text.length <= payload.data + payload.length));
     }
 }
 
