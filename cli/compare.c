@@ -8,18 +8,20 @@ enum {
     MOST_NAMES = 8
 };
 
-static void note_tensor(difference *self, const char *name) {
+static void add_differing_tensor(difference *self, const char *name) {
     if (self->tensor_count++ < MOST_NAMES) {
         th_buffer_print(&self->tensors, "%s%s", self->tensors.length > 0 ? ", " : "", name);
     }
 }
 
+static void add_lone_file(difference *self, const char *name) {
+    th_error missing;
+    th_set_error(&missing, "all in %s, which only one has", name);
+    add_differing_tensor(self, missing.message);
+}
+
 /* The heads have each tensor's checksum, so no data is read. */
-static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
-    th_state_file files[2];
-    th_error ignored;
-    th_reader_open_file(&readers[0], rank, &files[0], &ignored);
-    th_reader_open_file(&readers[1], rank, &files[1], &ignored);
+static void compare_tensors(difference *self, const th_state_file files[2]) {
     for (size_t side = 0; side < 2; side++) {
         for (size_t i = 0; i < files[side].tensors.count; i++) {
             const th_stored *own = &files[side].tensors.items[i];
@@ -31,18 +33,24 @@ static void compare_files(difference *self, const th_checkpoint_reader readers[2
             }
             self->tensors_compared++;
             if (!other || other->crc != own->crc || !th_same_form(&own->tensor, &other->tensor)) {
-                note_tensor(self, own->tensor.name);
+                add_differing_tensor(self, own->tensor.name);
             }
         }
     }
-    th_state_file_close(&files[0]);
-    th_state_file_close(&files[1]);
 }
 
-static void note_lone_file(difference *self, const char *name) {
-    th_error missing;
-    th_set_error(&missing, "all in %s, which only one has", name);
-    note_tensor(self, missing.message);
+static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
+    th_state_file files[2];
+    th_error ignored;
+    bool has_first = th_reader_open_file(&readers[0], rank, &files[0], &ignored) == TH_SOUND;
+    bool has_second = th_reader_open_file(&readers[1], rank, &files[1], &ignored) == TH_SOUND;
+    if (has_first == has_second) {
+        compare_tensors(self, files);
+    } else {
+        add_lone_file(self, rank == TH_SHARED_FILE ? TH_STATE_FILE : th_rank_file_name(rank).text);
+    }
+    th_state_file_close(&files[0]);
+    th_state_file_close(&files[1]);
 }
 
 static void compare_checkpoint(difference *self, const th_path folders[2]) {
@@ -57,14 +65,14 @@ static void compare_checkpoint(difference *self, const th_path folders[2]) {
     if (has_both) {
         compare_files(self, readers, TH_SHARED_FILE);
     } else {
-        note_lone_file(self, TH_STATE_FILE);
+        add_lone_file(self, TH_STATE_FILE);
     }
     int64_t counts[2] = {th_rank_file_count(&readers[0]), th_rank_file_count(&readers[1])};
     for (int64_t rank = 0; rank < counts[0] || rank < counts[1]; rank++) {
         if (rank < counts[0] && rank < counts[1]) {
             compare_files(self, readers, rank);
         } else {
-            note_lone_file(self, th_rank_file_name(rank).text);
+            add_lone_file(self, th_rank_file_name(rank).text);
         }
     }
     th_reader_close(&readers[0]);

@@ -21,7 +21,7 @@ enum {
 static volatile sig_atomic_t leaving;
 static volatile sig_atomic_t must_redraw;
 
-static void note_signal(int number) {
+static void record_signal(int number) {
     if (number == SIGWINCH || number == SIGCONT) {
         must_redraw = true;
     } else {
@@ -83,7 +83,7 @@ static void wait_for_key(bool has_keys) {
 static void follow(curves *data, const char *metric, double *launch) {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGCONT};
     for (size_t i = 0; i < TH_COUNT_OF(numbers); i++) {
-        sigaction(numbers[i], &(struct sigaction){.sa_handler = note_signal}, NULL);
+        sigaction(numbers[i], &(struct sigaction){.sa_handler = record_signal}, NULL);
     }
     struct termios before;
     bool has_keys = tcgetattr(STDIN_FILENO, &before) == 0;
