@@ -2,17 +2,22 @@
 
 #include "checkpoint/catalog.h"
 #include "checkpoint/reader.h"
-#include "formats/number.h"
 #include "table.h"
 
 enum {
     MOST_NAMES = 8
 };
 
-static void note_tensor(difference *self, const char *name) {
+static void add_differing_tensor(difference *self, const char *name) {
     if (self->tensor_count++ < MOST_NAMES) {
         th_buffer_print(&self->tensors, "%s%s", self->tensors.length > 0 ? ", " : "", name);
     }
+}
+
+static void add_lone_file(difference *self, const char *name) {
+    th_error missing;
+    th_set_error(&missing, "all in %s, which only one has", name);
+    add_differing_tensor(self, missing.message);
 }
 
 /* The heads have each tensor's checksum, so no data is read. */
@@ -28,26 +33,21 @@ static void compare_tensors(difference *self, const th_state_file files[2]) {
             }
             self->tensors_compared++;
             if (!other || other->crc != own->crc || !th_same_form(&own->tensor, &other->tensor)) {
-                note_tensor(self, own->tensor.name);
+                add_differing_tensor(self, own->tensor.name);
             }
         }
     }
 }
 
 static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
-    th_state_file files[2] = {{.file = -1}, {.file = -1}};
-    th_error problem;
-    bool has_both = true;
-    for (size_t side = 0; side < 2; side++) {
-        has_both &= rank < th_rank_file_count(&readers[side]) &&
-                    th_reader_open_file(&readers[side], rank, &files[side], &problem) == TH_SOUND;
-    }
-    if (has_both) {
+    th_state_file files[2];
+    th_error ignored;
+    bool has_first = th_reader_open_file(&readers[0], rank, &files[0], &ignored) == TH_SOUND;
+    bool has_second = th_reader_open_file(&readers[1], rank, &files[1], &ignored) == TH_SOUND;
+    if (has_first == has_second) {
         compare_tensors(self, files);
     } else {
-        th_set_error(&problem, "all in %s, which only one has",
-                     rank == TH_SHARED_FILE ? TH_STATE_FILE : th_rank_file_name(rank).text);
-        note_tensor(self, problem.message);
+        add_lone_file(self, rank == TH_SHARED_FILE ? TH_STATE_FILE : th_rank_file_name(rank).text);
     }
     th_state_file_close(&files[0]);
     th_state_file_close(&files[1]);
@@ -56,12 +56,24 @@ static void compare_files(difference *self, const th_checkpoint_reader readers[2
 static void compare_checkpoint(difference *self, const th_path folders[2]) {
     th_checkpoint_reader readers[2];
     th_error ignored;
-    th_reader_open(&readers[0], folders[0].text, TH_UNSET, &ignored);
-    th_reader_open(&readers[1], folders[1].text, TH_UNSET, &ignored);
+    bool has_both = true;
+    for (size_t side = 0; side < 2; side++) {
+        has_both &=
+            th_reader_open(&readers[side], folders[side].text, TH_UNSET, &ignored) == TH_SOUND;
+    }
     self->tensors_compared = 0;
-    for (int64_t rank = TH_SHARED_FILE;
-         rank < th_rank_file_count(&readers[0]) || rank < th_rank_file_count(&readers[1]); rank++) {
-        compare_files(self, readers, rank);
+    if (has_both) {
+        compare_files(self, readers, TH_SHARED_FILE);
+    } else {
+        add_lone_file(self, TH_STATE_FILE);
+    }
+    int64_t counts[2] = {th_rank_file_count(&readers[0]), th_rank_file_count(&readers[1])};
+    for (int64_t rank = 0; rank < counts[0] || rank < counts[1]; rank++) {
+        if (rank < counts[0] && rank < counts[1]) {
+            compare_files(self, readers, rank);
+        } else {
+            add_lone_file(self, th_rank_file_name(rank).text);
+        }
     }
     th_reader_close(&readers[0]);
     th_reader_close(&readers[1]);
@@ -89,15 +101,9 @@ static void compare_checkpoints(difference *self, const char *first, const char 
     th_catalog_free(&catalogs[1]);
 }
 
-/* Takes the column's cell of that step, and writes its number or that there is none. */
-static void take_text(column *self, int64_t step, char text[TH_NUMBER_ROOM + 1]) {
-    const cell *next = next_cell(self);
-    if (next && next->step == step) {
-        *write_cell(text, self, next) = '\0';
-        self->next++;
-    } else {
-        th_format(text, TH_NUMBER_ROOM, "missing");
-    }
+static const char *take_text(column *self, int64_t step) {
+    const char *number = take_number(self, step);
+    return number ? number : "missing";
 }
 
 static int64_t next_step(const column *self) {
@@ -107,9 +113,7 @@ static int64_t next_step(const column *self) {
 static void compare_columns(difference *self, const char *name, column first, column second) {
     while (next_cell(&first) || next_cell(&second)) {
         int64_t step = next_step(next_step(&first) < next_step(&second) ? &first : &second);
-        char texts[2][TH_NUMBER_ROOM + 1];
-        take_text(&first, step, texts[0]);
-        take_text(&second, step, texts[1]);
+        const char *texts[2] = {take_text(&first, step), take_text(&second, step)};
         self->values_compared++;
         if (strcmp(texts[0], texts[1]) == 0) {
             continue;

@@ -4,79 +4,10 @@
 #include <stdlib.h>
 
 #include "command.h"
-#include "formats/cadence.h"
-#include "system/terminal.h"
 
 static const command *const commands[] = {&run_command,    &stop_command,   &save_command,
                                           &status_command, &watch_command,  &report_command,
                                           &export_command, &verify_command, &test_resume_command};
-
-static void notify(const char *label, const char *format, va_list list) {
-    th_buffer text = {0};
-    th_buffer_print_list(&text, format, list);
-    fflush(stdout);
-    th_terminal_notice(label, th_buffer_text(&text));
-    th_buffer_free(&text);
-}
-
-int complain(int code, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    notify("error", format, list);
-    va_end(list);
-    return code;
-}
-
-void tell(const char *label, const char *format, ...) {
-    va_list list;
-    va_start(list, format);
-    notify(label, format, list);
-    va_end(list);
-}
-
-void show(const char *format, ...) {
-    th_buffer text = {0};
-    th_buffer printable = {0};
-    va_list list;
-    va_start(list, format);
-    th_buffer_print_list(&text, format, list);
-    va_end(list);
-    th_add_printable(&printable, th_buffer_text(&text));
-    puts(th_buffer_text(&printable));
-    fflush(stdout);
-    th_buffer_free(&text);
-    th_buffer_free(&printable);
-}
-
-bool read_duration_flag(const char *name, const char *text, int64_t *nanoseconds) {
-    th_error error;
-    if (text && th_means_never(text)) {
-        *nanoseconds = INT64_MAX / 2;
-        return true;
-    }
-    return !text || th_read_duration(text, nanoseconds, &error) ||
-           complain(false, "--%s is \"%s\": %s", name, text, error.message);
-}
-
-bool read_count_flag(const char *name, const char *text, int64_t *count) {
-    th_error error;
-    return !text || th_read_count(text, TH_MAX_COUNT, count, &error) ||
-           complain(false, "--%s is \"%s\": %s", name, text, error.message);
-}
-
-void *allocate(size_t count, size_t size) {
-    void *memory = calloc(count + !count, size);
-    if (!memory) {
-        exit(complain(EXIT_FAILURE, "out of memory"));
-    }
-    return memory;
-}
-
-void require_memory(const th_buffer *buffer) {
-    if (buffer->failed) {
-        exit(complain(EXIT_FAILURE, "out of memory"));
-    }
-}
 
 static int print_overview(FILE *out, int code) {
     fprintf(
@@ -113,11 +44,9 @@ static int parse_and_run(const command *chosen, int count, char **words) {
     enum {
         FIRST_FLAG = 256
     };
-    /* The flags end where a command to run begins. */
-    bool takes_command = strstr(chosen->words, "COMMAND");
     struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
     th_buffer letters = {0};
-    th_buffer_print(&letters, "%s:h", takes_command ? "+" : "");
+    th_buffer_print(&letters, "%s:h", chosen->takes == TAKES_COMMAND ? "+" : "");
     for (int i = 0; chosen->flags[i].name; i++) {
         const flag *each = &chosen->flags[i];
         options[i + 1] = (struct option){each->name, each->noun != NULL, NULL,
@@ -141,7 +70,7 @@ static int parse_and_run(const command *chosen, int count, char **words) {
     }
     given.words = words + optind;
     given.count = count - optind;
-    if (given.count == 0 || (given.count > 1 && !strstr(chosen->words, "..."))) {
+    if (given.count == 0 || (given.count > 1 && chosen->takes == TAKES_ONE_FOLDER)) {
         return complain(EXIT_USAGE, "%s takes %s, as in: %s", chosen->name, chosen->words,
                         chosen->example);
     }

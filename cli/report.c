@@ -86,7 +86,7 @@ static void add_sections(th_buffer *page, shown_runs runs, json_t **sections) {
                              "checkpoint, and a red one a value that is not finite.</p>");
     add_charts(page, runs, sections, TRAINING);
     th_buffer_add_text(page, "<h2>Where the time went</h2>");
-    add_accounts(page, runs);
+    add_breakdowns(page, runs);
     add_charts(page, runs, sections, SPEED);
     for (section which = GPUS; which <= HOST; which++) {
         if (json_object_size(sections[which]) > 0) {
@@ -176,6 +176,7 @@ static int run(const arguments *given) {
 
 const command report_command = {
     .name = "report",
+    .takes = TAKES_FOLDERS,
     .words = "DIR...",
     .summary = "Make one HTML page of how runs went, and where their time went",
     .details = "The page needs no network and has no script. Up to ten runs are overlaid.",

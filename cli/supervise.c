@@ -312,6 +312,7 @@ static int run(const arguments *given) {
 const command run_command = {
     .name = "run",
     .words = "-- COMMAND...",
+    .takes = TAKES_COMMAND,
     .summary = "Run a job: stop it cleanly, restart it after a crash, and requeue it under Slurm",
     .details =
         "COMMAND is a program, or mpirun, srun or torchrun with one. It gets the folder as "

@@ -21,7 +21,7 @@ enum {
 static volatile sig_atomic_t leaving;
 static volatile sig_atomic_t must_redraw;
 
-static void note_signal(int number) {
+static void record_signal(int number) {
     if (number == SIGWINCH || number == SIGCONT) {
         must_redraw = true;
     } else {
@@ -30,14 +30,15 @@ static void note_signal(int number) {
 }
 
 static screen measure_screen(void) {
-    struct winsize window = {0};
-    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    struct winsize terminal_size = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &terminal_size);
     locale_t locale = newlocale(LC_CTYPE_MASK, "", (locale_t)0);
     bool unicode = locale && strcmp(nl_langinfo_l(CODESET, locale), "UTF-8") == 0;
     if (locale) {
         freelocale(locale);
     }
-    return (screen){th_terminal_width(STDOUT_FILENO), window.ws_row > 0 ? window.ws_row : 24,
+    return (screen){th_terminal_width(STDOUT_FILENO),
+                    terminal_size.ws_row > 0 ? terminal_size.ws_row : 24,
                     th_terminal_has_colour(STDOUT_FILENO), unicode};
 }
 
@@ -82,7 +83,7 @@ static void wait_for_key(bool has_keys) {
 static void follow(curves *data, const char *metric, double *launch) {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH, SIGCONT};
     for (size_t i = 0; i < TH_COUNT_OF(numbers); i++) {
-        sigaction(numbers[i], &(struct sigaction){.sa_handler = note_signal}, NULL);
+        sigaction(numbers[i], &(struct sigaction){.sa_handler = record_signal}, NULL);
     }
     struct termios before;
     bool has_keys = tcgetattr(STDIN_FILENO, &before) == 0;
@@ -141,6 +142,7 @@ static int run(const arguments *given) {
 
 const command watch_command = {
     .name = "watch",
+    .takes = TAKES_ONE_FOLDER,
     .words = "DIR",
     .summary = "Follow a run in the terminal",
     .details =

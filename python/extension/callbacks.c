@@ -99,7 +99,7 @@ static void write_record(void *adapter, const th_record *record) {
                                                          [TH_RECORD_EPOCH] = "epoch",
                                                          [TH_RECORD_SUMMARY] = "summary",
                                                          [TH_RECORD_END] = "end"};
-    if (kinds[record->kind]) {
+    if (record->kind <= TH_RECORD_END && kinds[record->kind]) {
         CALL(adapter, "write", "(sLLdN)", kinds[record->kind], (long long)record->step,
              (long long)record->epoch, (double)record->time_ns / 1e9, values_object(record));
         (void)succeeded;
@@ -134,15 +134,15 @@ static void read_gauge(void *adapter, th_readings *readings) {
 METHOD(core_add_gauge) {
     PyObject *adapter = NULL;
     th_gauge gauge = TH_GAUGE(.read = read_gauge, .release = let_go);
-    long long window = 0;
+    long long readings_averaged = 0;
     int on_console = 0;
     if (!PyArg_ParseTuple(arguments, "OszzLp", &adapter, &gauge.prefix, &gauge.query_every,
-                          &gauge.log_every, &window, &on_console) ||
+                          &gauge.log_every, &readings_averaged, &on_console) ||
         !use_run(self)) {
         return NULL;
     }
     gauge.user = Py_NewRef(adapter);
-    gauge.window = window;
+    gauge.window = readings_averaged;
     gauge.on_console = on_console;
     th_add_gauge(((core *)self)->run, &gauge);
     Py_RETURN_NONE;

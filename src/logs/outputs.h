@@ -13,8 +13,9 @@
 #define TH_TRACE_FOLDER "trace"
 #define TH_GPU_FOLDER "gpu"
 
-/* Only the sinks of log files get this kind. Its step is the mark's number. */
-#define TH_RECORD_MARK ((th_record_kind)255)
+/* Only the sinks of log files get these kinds. */
+#define TH_RECORD_SAMPLE ((th_record_kind)254) /* its data is for th_event_add_sample */
+#define TH_RECORD_MARK ((th_record_kind)255)   /* its step is the mark's number */
 
 /* The figures of status.json that no record carries. Any thread may use them. */
 typedef struct th_tallies {

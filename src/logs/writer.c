@@ -78,7 +78,7 @@ static void deliver(const th_consumer *consumer, const entry *next, int64_t wall
     const char *tail = (const char *)(values + next->count);
     const char *inline_data = tail < (const char *)next + next->bytes ? tail : "\0";
     const char *data = next->attached ? next->attached->bytes : inline_data;
-    if (sink->write && (next->kind != TH_RECORD_MARK || consumer->any.log)) {
+    if (sink->write && (next->kind < TH_RECORD_SAMPLE || consumer->any.log)) {
         sink->write(sink->user, &(th_record){.size = sizeof(th_record),
                                              .kind = next->kind,
                                              .step = next->step,

@@ -260,7 +260,7 @@ def test_sinks_gauges_and_spans_from_other_threads(job):
 
 
 def test_other_threads_run_while_the_loop_waits_and_cannot_corrupt_it(job):
-    """The closing save waits for the sink, which needs the GIL, as does the other thread."""
+    """Closing waits for the sink, which needs the GIL, as does the other thread."""
     refusals, released = [], threading.Event()
 
     def intrude():
@@ -279,7 +279,7 @@ def test_other_threads_run_while_the_loop_waits_and_cannot_corrupt_it(job):
         thread = threading.Thread(target=intrude)
         thread.start()
         list(run)
-        thread.join()
+    thread.join()
     assert "another thread" in refusals[0]
 
 
