@@ -5,9 +5,10 @@ import re
 import shlex
 import subprocess
 import sys
+import textwrap
 
 import pytest
-from jobs import BUILD, ROOT, environment
+from jobs import BUILD, ROOT, Job, environment
 from loaders import script_scalars
 
 pytestmark = pytest.mark.release_build
@@ -19,6 +20,25 @@ static const int batches = 2;
 static double train_step(float *weights, int64_t step) { return weights[0] += 1.0f / (float)step; }
 static double mean_loss(const float *weights, int batch) { return weights[0] + (float)batch; }
 static double rows_in(int batch) { return batch + 1; }
+"""
+
+# An example that is not a whole program runs in one of these, in place of CODE.
+C_FRAME = """
+#include <trainhooks.h>
+int main(void) {
+    th_run *run = th_open(&TH_OPTIONS(.max_steps = 20), NULL);
+    CODE
+    while (th_next(run)) th_log(run, "loss", 1);
+    return th_close(run, NULL);
+}
+"""
+PYTHON_FRAME = """
+import torch
+import trainhooks
+with trainhooks.Run("runs/example", max_steps=20) as run:
+CODE
+    for step in run:
+        run.log(loss=1 / step)
 """
 
 
@@ -126,10 +146,61 @@ def test_only_the_public_calls_are_exported_and_the_core_links_no_mpi(prefix):
     assert "mpi" not in shell("ldd", prefix / "lib/libtrainhooks.so").replace(str(prefix), "")
 
 
-def test_the_docs_show_the_real_option_table_and_batch_script():
-    assert (ROOT / "docs/options.md").read_text().endswith(shell(BUILD / "tests/option_page"))
-    assert (ROOT / "examples/train.sbatch").read_text() in code_in("docs/ranks.md", "sh")
-    assert (ROOT / "examples/supervised.sbatch").read_text() in code_in("docs/cli.md", "sh")
+def test_the_docs_show_the_real_option_tables_and_batch_scripts():
+    tables = shell(BUILD / "tests/option_page")
+    assert (ROOT / "docs/options.md").read_text().endswith(tables)
+    for script in ("train.sbatch", "supervised.sbatch"):
+        assert (ROOT / "examples" / script).read_text() in code_in("docs/preemption.md", "sh")
+
+
+def examples_in_docs(language):
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in sorted(ROOT.glob("docs/*.md"))
+        if page.name != "performance.md"
+        for number, code in enumerate(code_in(page, language), 1)
+    ]
+
+
+@pytest.mark.parametrize("code", examples_in_docs("c"))
+def test_a_c_example_in_the_docs(prefix, tmp_path, job, code):
+    uses_mpi = "trainhooks_mpi.h" in code
+    source = tmp_path / "main.c"
+    source.write_text(MODEL + (code if "int main(" in code else C_FRAME.replace("CODE", code)))
+    linking = flags(prefix, "trainhooks-mpi" if uses_mpi else "trainhooks")
+    strict = ["-std=c11", "-Wall", "-Wextra", "-Wno-unused", "-Werror"]
+    shell("gcc", *strict, source, *linking, "-o", tmp_path / "main")
+    launcher = ["mpiexec", "-n", 2] if uses_mpi else []
+    job.spawn([*launcher, tmp_path / "main"], env={"LD_LIBRARY_PATH": prefix / "lib"}).wait(0)
+    assert job.status()["state"] == "finished" and job.curve("loss")
+
+
+@pytest.mark.parametrize("code", examples_in_docs("python"))
+def test_a_python_example_in_the_docs(tmp_path, code):
+    if "trainhooks.Run(" not in code:
+        code = PYTHON_FRAME.replace("CODE", textwrap.indent(code, "    "))
+    shell(sys.executable, "-c", code, cwd=tmp_path, env=environment())
+    (folder,) = (tmp_path / "runs").iterdir()
+    assert Job(folder).status()["state"] == "finished" and Job(folder).curve("loss")
+
+
+def test_the_docs_list_every_cause():
+    causes = re.findall(r"^    TH_BY_(\w+)", (ROOT / "include/trainhooks/base.h").read_text(), re.M)
+    page = (ROOT / "docs/run-folder.md").read_text()
+    assert causes and [name for name in causes if f"\n| `{name.lower()}` |" not in page] == []
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            assert not anchor or anchor in anchors_in(target), f"{page.name}: {path}#{anchor}"
 
 
 def test_the_command_and_its_manual_page_are_installed(prefix):
