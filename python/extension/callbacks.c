@@ -111,7 +111,7 @@ METHOD(core_add_sink) {
     if (!PyArg_ParseTuple(arguments, "O", &adapter) || !use_run(self)) {
         return NULL;
     }
-    /* Its own reference, which is never given up if the writer thread is left behind. */
+    /* Its own reference, which is never given up if its thread is left behind. */
     th_add_sink(((core *)self)->run,
                 &TH_SINK(.user = Py_NewRef(adapter), .write = write_record, .close = let_go));
     Py_RETURN_NONE;

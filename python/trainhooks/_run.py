@@ -315,7 +315,7 @@ class Run(Session):
         )
 
     def add_sink(self, write: Callable[[Record], object]) -> None:
-        """`write` gets each record of numbers, on rank 0's writer thread."""
+        """`write` gets each record of numbers, on a thread of its own on rank 0."""
         self._add_sink(SinkAdapter(write))
 
     def add_gauge(

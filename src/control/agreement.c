@@ -16,13 +16,18 @@ enum {
     IS_EVALUATING = 34
 };
 
-th_decisions th_agree(th_group *group, th_votes votes, double *words, size_t count) {
+th_decisions th_agree(th_group *group, const th_votes *votes, double *words, size_t count) {
+    if (group->ranks == 1) {
+        return (th_decisions){!group->broken,       votes->has_request, votes->is_busy,
+                              votes->is_evaluating, votes->timers,      votes->samples,
+                              votes->tokens};
+    }
     words[COUNTS] =
-        (double)((int64_t)votes.has_request << HAS_REQUEST | (int64_t)votes.is_busy << IS_BUSY |
-                 (int64_t)votes.is_evaluating << IS_EVALUATING);
-    words[TIMERS] = (double)(int64_t)votes.timers;
-    words[SAMPLES] = votes.samples;
-    words[TOKENS] = votes.tokens;
+        (double)((int64_t)votes->has_request << HAS_REQUEST | (int64_t)votes->is_busy << IS_BUSY |
+                 (int64_t)votes->is_evaluating << IS_EVALUATING);
+    words[TIMERS] = (double)(int64_t)votes->timers;
+    words[SAMPLES] = votes->samples;
+    words[TOKENS] = votes->tokens;
     if (!th_all_reduce(group, words, count, TH_SUM)) {
         return (th_decisions){0};
     }

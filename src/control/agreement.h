@@ -28,7 +28,7 @@ typedef struct th_decisions {
 } th_decisions;
 
 /* The first TH_VOTE_WORDS of `words` are its own, and the rest are summed over the ranks. */
-th_decisions th_agree(th_group *group, th_votes votes, double *words, size_t count);
+th_decisions th_agree(th_group *group, const th_votes *votes, double *words, size_t count);
 
 typedef struct th_resolution {
     bool saves;

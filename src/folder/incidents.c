@@ -39,6 +39,7 @@ void th_log_incident(const th_incidents *incidents, th_incident_code code, const
     th_format(name, sizeof name, "rank-%05d.log", incidents->rank);
     th_buffer line = {0};
     th_add_date(&line, th_wall_ns());
+    line.length -= line.failed ? 0 : strlen("  "); /* the console's gap after a date */
     th_buffer_print(&line, "%s%d\t", codes[code], incidents->ranks);
     add_rank(&line, incidents);
     th_add_printable(&line, text);

@@ -69,7 +69,7 @@ void th_evaluation_meet(th_evaluation *eval, th_metrics *metrics, th_group *grou
     th_votes votes = {.has_request = th_requested(group->requests, TH_WANTS_STOP),
                       .is_busy = has_more_batches,
                       .is_evaluating = true};
-    th_decisions decided = th_agree(group, votes, metrics->words, th_offer_reductions(metrics));
+    th_decisions decided = th_agree(group, &votes, metrics->words, th_offer_reductions(metrics));
     eval->all_done = decided.ranks_busy == 0;
     eval->abandoned = decided.ranks_evaluating < group->ranks ||
                       (!eval->all_done && decided.ranks_with_request > 0);

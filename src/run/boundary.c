@@ -87,13 +87,13 @@ static bool needs_agreement(th_run *run) {
 }
 
 static th_decisions vote(th_run *run) {
-    th_votes votes = run->loop.unsent;
+    th_votes *votes = &run->loop.unsent;
     if (run->progress.elapsed_ns >= run->timers.next_ns && run->group.rank == 0) {
-        votes.timers = th_timers_fire_times(&run->timers, run->progress.elapsed_ns);
+        votes->timers = th_timers_fire_times(&run->timers, run->progress.elapsed_ns);
     }
     for (;;) {
-        votes.has_request = run->requests.made != 0;
-        votes.is_busy = th_saver_is_busy(&run->saver);
+        votes->has_request = run->requests.made != 0;
+        votes->is_busy = th_saver_is_busy(&run->saver);
         th_decisions decided =
             th_agree(&run->group, votes, run->metrics.words, th_offer_reductions(&run->metrics));
         if (decided.ranks_evaluating == 0) {

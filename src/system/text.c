@@ -24,7 +24,7 @@ size_t th_format(char *text, size_t capacity, const char *format, ...) {
 }
 
 bool th_set_error(th_error *error, const char *format, ...) {
-    /* Formatted aside, because the arguments may include the old message. */
+    /* Formatted into a copy, because the arguments may include the old message. */
     th_error formatted;
     va_list arguments;
     va_start(arguments, format);

@@ -53,7 +53,7 @@ CASE(votes_become_decisions) {
     set_up(TH_OPTIONS());
     double words[TH_VOTE_WORDS];
     th_votes votes = {.is_busy = true, .timers = th_bit(51) | 1, .samples = 32};
-    th_decisions decided = th_agree(&given.group, votes, words, TH_VOTE_WORDS);
+    th_decisions decided = th_agree(&given.group, &votes, words, TH_VOTE_WORDS);
     assert_true(decided.met && decided.ranks_busy == 1 && decided.ranks_with_request == 0);
     assert_int_equal(decided.timers, votes.timers);
     assert_near(decided.samples, 32);
