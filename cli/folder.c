@@ -48,11 +48,14 @@ bool read_run_status(const char *folder, th_status *status, th_error *error) {
                             folder);
     }
     /* A job that ends meanwhile writes its last status before it lets go of the lock. */
-    if (is_in_state(status, "running") && !is_alive(folder, status) &&
-        th_read_status(folder, status) && is_in_state(status, "running") &&
-        !is_alive(folder, status)) {
-        th_format(status->state, sizeof status->state, "dead");
-        th_set_error(&status->reason, "its process died without closing the run");
+    bool is_live =
+        is_in_state(status, "running") &&
+        (is_alive(folder, status) || (th_read_status(folder, status) &&
+                                      is_in_state(status, "running") && is_alive(folder, status)));
+    status->launch = is_live ? status->launch : status->run;
+    if (!is_live && is_in_state(status, "running")) {
+        th_format(status->launch.state, sizeof status->launch.state, "dead");
+        th_set_error(&status->launch.reason, "its process died without closing the run");
         status->pace.seconds_left = TH_UNSET;
     }
     return true;

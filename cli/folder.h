@@ -11,7 +11,7 @@
 bool read_run_status(const char *folder, th_status *status, th_error *error);
 
 static inline bool is_in_state(const th_status *status, const char *state) {
-    return strcmp(status->state, state) == 0;
+    return strcmp(status->launch.state, state) == 0;
 }
 
 /* Fails, with a message, unless it is a folder. */

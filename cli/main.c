@@ -87,6 +87,7 @@ static const command *find_command(const char *name) {
 }
 
 int main(int count, char **words) {
+    th_guard_standard_descriptors();
     if (count < 2) {
         return print_overview(stderr, EXIT_USAGE);
     }

@@ -39,11 +39,11 @@ static void add_summary_cell(th_buffer *page, const shown_run *run, const char *
 static void add_overview_cells(th_buffer *page, const shown_run *run) {
     const th_status *status = &run->status;
     th_buffer_add_text(page, "<td><b class='");
-    add_html(page, status->state);
+    add_html(page, status->launch.state);
     th_buffer_add_text(page, "'>");
-    add_html(page, status->state);
+    add_html(page, status->launch.state);
     th_buffer_add_text(page, "</b><br><small>");
-    add_html(page, status->reason.message);
+    add_html(page, status->launch.reason.message);
     th_buffer_add_text(page, "</small>");
     add_cell(page, add_steps, status);
     add_cell(page, add_best, status);

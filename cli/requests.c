@@ -9,7 +9,7 @@ static bool is_running(const char *folder, th_status *status, th_error *error) {
     return read_run_status(folder, status, error) &&
            (is_in_state(status, "running") ||
             th_set_error(error, "no job is running in %s: it is %s, at step %lld", folder,
-                         status->state, (long long)status->step));
+                         status->launch.state, (long long)status->step));
 }
 
 static int stop(const arguments *given) {
@@ -36,7 +36,7 @@ static int stop(const arguments *given) {
         show("stopped between two launches");
         return EXIT_SUCCESS;
     }
-    show("%s at step %lld", status.state, (long long)status.step);
+    show("%s at step %lld", status.launch.state, (long long)status.step);
     return is_in_state(&status, "stopped") || is_in_state(&status, "finished") ? EXIT_SUCCESS
                                                                                : EXIT_FAILURE;
 }

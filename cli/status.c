@@ -20,7 +20,7 @@ static void add_cell(th_buffer *cell, void (*add)(th_buffer *, const th_status *
 
 static void fill_row(th_buffer *cells, const char *folder, const th_status *status) {
     th_add_printable(&cells[0], folder);
-    th_add_printable(&cells[1], status->state);
+    th_add_printable(&cells[1], status->launch.state);
     add_cell(&cells[2], add_steps, status);
     add_cell(&cells[3], add_rate, status);
     add_cell(&cells[4], add_time_left, status);
@@ -50,8 +50,9 @@ static json_t *describe(const char *folder, const th_status *status) {
     json_t *object = json_pack("{s:o}", "dir", th_json_text(folder));
     json_object_update_new(object, fields);
     if (is_in_state(status, "dead")) {
-        json_object_update_new(object, json_pack("{s:s, s:s, s:n}", "state", status->state,
-                                                 "reason", status->reason.message, "seconds_left"));
+        json_object_update_new(object,
+                               json_pack("{s:s, s:s, s:n}", "state", status->launch.state, "reason",
+                                         status->launch.reason.message, "seconds_left"));
     }
     th_buffer_free(&text);
     return object;

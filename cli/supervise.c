@@ -109,7 +109,7 @@ static const char *attend(supervisor *self, process *job, const th_status *befor
 }
 
 static bool has_cause(const th_status *status, th_cause cause) {
-    return strcmp(status->cause, th_cause_name(cause)) == 0;
+    return strcmp(status->launch.cause, th_cause_name(cause)) == 0;
 }
 
 static int judge(supervisor *self, const process *job, const th_status *status, bool opened) {
@@ -134,7 +134,7 @@ static int judge(supervisor *self, const process *job, const th_status *status, 
     if (opened && is_in_state(status, "failed") && !status->cut_off) {
         self->by_user = true;
         return complain(TH_FAILED, "the job reported a failure, so it is not restarted: %s",
-                        status->reason.message);
+                        status->launch.reason.message);
     }
     if (self->stopping) {
         return opened ? complain(TH_FAILED, "the job ended with %s before it had saved", how)
@@ -240,7 +240,7 @@ static bool lock_folder(supervisor *self, th_error *error) {
     int own_lock = -1; /* held until we exit */
     int job_lock = -1;
     th_patience patience = {LOCK_PATIENCE_NS, wait_a_moment, self};
-    if (!th_make_folder(self->own_folder.text)) {
+    if (!th_make_folders(self->own_folder.text)) {
         return th_file_error(error, "make", folder);
     }
     if (!th_is_locked(self->own_folder.text)) {

@@ -78,8 +78,8 @@ static bool launch(const trial *self, const char *name, const char *expected, in
         describe_exit(&job, how, sizeof how);
         show_tail(log.text);
         return complain(false, "the command ended with %s, and its run %s %s, not %s", how,
-                        status.state[0] ? "is" : "was",
-                        status.state[0] ? status.state : "never opened", expected);
+                        status.launch.state[0] ? "is" : "was",
+                        status.launch.state[0] ? status.launch.state : "never opened", expected);
     }
     *step = status.step;
     return true;

@@ -81,9 +81,13 @@ static void draw_heading(canvas *self, const char *folder, const th_status *stat
     put(self, BOLD, cut ? "..." : "");
     put(self, BOLD, folder + cut);
     put(self, NULL, "  ");
-    put(self, bad ? "1;31" : is_in_state(status, "stopped") ? "1;33" : "1;32", status->state);
-    put(self, NULL, status->reason.message[0] ? ": " : "");
-    put(self, NULL, status->reason.message);
+    put(self,
+        bad                              ? "1;31"
+        : is_in_state(status, "stopped") ? "1;33"
+                                         : "1;32",
+        status->launch.state);
+    put(self, NULL, status->launch.reason.message[0] ? ": " : "");
+    put(self, NULL, status->launch.reason.message);
     end_line(self);
     put_field(self, "step ", add_steps, status);
     put_field(self, "   speed ", add_rate, status);

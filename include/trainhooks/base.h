@@ -60,9 +60,10 @@ typedef enum th_cause {
     TH_BY_STOP_AT,
     TH_BY_EARLIER_STOP, /* a launcher restarted a job that had stopped */
     TH_BY_NONFINITE,
-    TH_BY_LOST_RANK,   /* a collective failed */
-    TH_BY_LOST_WORKER, /* a process that the job needs was killed */
-    TH_BY_TAKEOVER     /* another job has the run folder */
+    TH_BY_LOST_RANK,       /* a collective failed */
+    TH_BY_LOST_WORKER,     /* a process that the job needs was killed */
+    TH_BY_TAKEOVER,        /* another job has the run folder, or it was moved */
+    TH_BY_OTHER_EXPERIMENT /* the run folder holds one with other hyperparameters */
 } th_cause;
 
 typedef struct th_ending {

@@ -39,6 +39,10 @@ TH_API uint64_t th_describe_activity(const th_run *run, char *text, size_t capac
 /* As th_warn, and also leaves the line in the run folder, in incidents/rank-N.log. */
 TH_API void th_incident(const th_run *run, const char *format, ...) TH_PRINTF(2, 3);
 
+/* The command line by which a relaunch is judged, in place of the process's, for an interpreter
+ * that knows better. Each word is followed by a zero. */
+TH_API void th_set_command(th_run *run, const char *words, size_t bytes);
+
 /* Whether a provider has `scales_loss`. */
 TH_API bool th_scales_loss(const th_run *run);
 

@@ -15,8 +15,9 @@ TH_BEGIN_DECLARATIONS
 #define TH_MAX_VECTOR 64
 #define TH_MAX_MEDIA_BYTES ((size_t)64 << 20)
 
-/* This rank's value for the open step. A repeat replaces it. On a logging step rank 0's is written,
- * unless the metric was declared with a reduction. */
+/* This rank's value for the open step. Repeats, as from micro-batches, give their mean, or their
+ * sum or maximum if that is the metric's reduction. On a logging step rank 0's is written, unless
+ * the metric was declared with a reduction. */
 TH_API void th_log(th_run *run, const char *name, double value);
 
 /* Logs at most TH_MAX_VECTOR values, as NAME/0, NAME/1 and so on. */
@@ -27,7 +28,7 @@ TH_API void th_log_vector(th_run *run, const char *name, const double *values, s
 TH_API bool th_wanted(th_run *run, const char *name);
 
 /* The samples and tokens that this rank worked on in the open step, in place of batch_size and
- * none. Pass TH_UNSET to leave either as it is. */
+ * none. Repeats add up. Pass TH_UNSET to leave either as it is. */
 TH_API void th_count(th_run *run, int64_t samples, int64_t tokens);
 
 /* How the ranks' values of a metric become one. Ranks that logged none are left out. */

@@ -15,7 +15,7 @@ typedef struct th_value { /* never grows */
 /* A sink must ignore kinds that it doesn't know. */
 typedef enum th_record_kind {
     TH_RECORD_START,      /* the launch goes on after `step`; forget what you hold past it */
-    TH_RECORD_PARAMETERS, /* data: the options and hyperparameters, as a JSON object */
+    TH_RECORD_PARAMETERS, /* name: "options", then "hyperparameters"; data: a JSON object */
     TH_RECORD_STEP,       /* values: a step's, its evaluation included */
     TH_RECORD_EPOCH,      /* values: an epoch's means */
     TH_RECORD_SUMMARY,    /* values: the launch's */

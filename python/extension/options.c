@@ -26,7 +26,9 @@ static bool read_option(const char *name, PyObject *value, th_options *options) 
     /* From the form of options in force to that of a program's. */
     if (option->type == TH_TYPE_COUNT || option->type == TH_TYPE_SIZE) {
         int64_t count = FIELD(int64_t, option, options);
-        FIELD(int64_t, option, options) = count == 0 ? TH_NONE : count == TH_UNSET ? 0 : count;
+        int64_t unset =
+            strcmp(name, "keep_every") == 0 ? TH_NONE : 0; /* or an earlier one would last */
+        FIELD(int64_t, option, options) = count == 0 ? TH_NONE : count == TH_UNSET ? unset : count;
     }
     return true;
 }

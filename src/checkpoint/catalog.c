@@ -1,17 +1,17 @@
 #include "checkpoint/catalog.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "checkpoint/reader.h"
+#include "system/terminal.h"
 #include "system/text.h"
 
-static bool is_better(th_goal goal, double score, double other) {
-    return goal.maximize ? score > other : score < other;
-}
+/* The name under which th_replace_file writes a manifest. */
+#define UNFINISHED_FILE TH_MANIFEST_FILE ".tmp"
 
 th_path th_catalog_path(const th_catalog *catalog, int64_t step) {
     return th_join(catalog->folder.text, th_step_folder_name(step).text);
@@ -28,6 +28,9 @@ const th_listed *th_catalog_find(const th_catalog *catalog, int64_t step) {
 
 static void set_count(th_catalog *catalog, size_t count) {
     catalog->items = TH_ITEMS(th_listed, catalog->storage);
+    for (size_t i = count; i < catalog->count; i++) {
+        json_decref(catalog->items[i].scores);
+    }
     catalog->count = count;
     catalog->storage.length = count * sizeof(th_listed);
 }
@@ -40,19 +43,32 @@ static bool ranked_by_another_goal(const th_catalog *catalog, const th_manifest 
     return manifest->ranked_by[0] && strcmp(manifest->ranked_by, own) != 0;
 }
 
+static double score_in(const json_t *scores, th_goal goal) {
+    const json_t *score = json_object_get(scores, goal.metric);
+    return json_is_number(score) ? json_number_value(score) : NAN;
+}
+
+void th_catalog_set_goal(th_catalog *catalog, th_goal goal) {
+    for (size_t i = 0; i < catalog->count && goal.metric != catalog->goal.metric; i++) {
+        catalog->items[i].score = score_in(catalog->items[i].scores, goal);
+    }
+    catalog->goal = goal;
+}
+
 /* Steps come in rising order, and the newest may come again. */
 static bool list(th_catalog *catalog, int64_t step, const th_manifest *manifest, th_error *error) {
-    const json_t *score = manifest ? json_object_get(manifest->scores, catalog->goal.metric) : NULL;
+    json_t *scores = manifest ? manifest->scores : NULL;
     th_listed item = {step, manifest != NULL,
                       manifest &&
                           (manifest->permanent || ranked_by_another_goal(catalog, manifest)),
-                      json_is_number(score) ? json_number_value(score) : NAN};
+                      score_in(scores, catalog->goal), scores};
     if (catalog->count > 0 && catalog->items[catalog->count - 1].step == step) {
         set_count(catalog, catalog->count - 1);
     }
     if (!th_buffer_add(&catalog->storage, &item, sizeof item)) {
         return th_set_error(error, "no memory for the list of checkpoints");
     }
+    json_incref(scores);
     set_count(catalog, catalog->count + 1);
     return true;
 }
@@ -112,6 +128,26 @@ bool th_catalog_scan(th_catalog *catalog, const char *run_folder, th_goal goal, 
     return ok;
 }
 
+bool th_open_newest(const char *run_folder, th_checkpoint_reader *reader, th_error *error) {
+    th_path folder = th_join(run_folder, TH_CHECKPOINTS_FOLDER);
+    th_names names;
+    th_verdict verdict = th_list_folder(folder.text, &names) || errno == ENOTDIR ||
+                                 th_file_error(error, "list", folder.text)
+                             ? TH_DAMAGED
+                             : TH_UNUSABLE;
+    for (size_t i = names.count; verdict == TH_DAMAGED && i-- > 0;) {
+        th_path checkpoint = th_join(folder.text, th_name_at(&names, i));
+        int64_t step = 0;
+        if (th_read_step_folder_name(th_name_at(&names, i), &step) &&
+            !lacks_manifest(&checkpoint) &&
+            (verdict = th_reader_open(reader, checkpoint.text, step, error)) != TH_SOUND) {
+            th_reader_close(reader);
+        }
+    }
+    th_names_free(&names);
+    return verdict != TH_UNUSABLE;
+}
+
 bool th_catalog_scan_as_recorded(th_catalog *catalog, const char *run_folder, th_error *error) {
     const char *goal = catalog->recorded_goal;
     return th_catalog_scan(catalog, run_folder, (th_goal){"", false}, error) &&
@@ -120,7 +156,7 @@ bool th_catalog_scan_as_recorded(th_catalog *catalog, const char *run_folder, th
 }
 
 static bool ranks_before(th_goal goal, const th_listed *left, const th_listed *right) {
-    return is_better(goal, left->score, right->score) ||
+    return th_is_better(goal.maximize, left->score, right->score) ||
            (left->score == right->score && left->step < right->step);
 }
 
@@ -168,35 +204,16 @@ bool th_find_checkpoint(const char *folder, bool best, th_path *found, th_error 
                          folder, best ? "best " : ""));
 }
 
-static size_t place_among(const th_leaders *leaders, double score) {
-    size_t place = TH_ITEM_COUNT(double, leaders->scores);
-    while (place > 0 &&
-           is_better(leaders->goal, score, TH_ITEMS(double, leaders->scores)[place - 1])) {
-        place--;
-    }
-    return place;
+static bool mark_unfinished(const char *checkpoint) {
+    int file =
+        open(th_join(checkpoint, UNFINISHED_FILE).text, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return file >= 0 && th_close_file(file, true);
 }
 
-bool th_would_lead(const th_leaders *leaders, double score) {
-    return isfinite(score) && (int64_t)place_among(leaders, score) < leaders->places;
-}
-
-void th_add_leader(th_leaders *leaders, double score) {
-    size_t place = place_among(leaders, score);
-    if (th_buffer_add(&leaders->scores, &score, sizeof score)) {
-        double *scores = TH_ITEMS(double, leaders->scores);
-        memmove(scores + place + 1, scores + place,
-                leaders->scores.length - (place + 1) * sizeof score);
-        scores[place] = score;
-    }
-}
-
-void th_find_leaders(th_leaders *leaders, const th_catalog *catalog) {
-    const th_listed *best = NULL;
-    leaders->scores.length = 0;
-    for (int64_t i = 0; i < leaders->places && (best = th_catalog_next_best(catalog, best)); i++) {
-        th_add_leader(leaders, best->score);
-    }
+bool th_begin_checkpoint(const char *checkpoint) {
+    th_path parent = th_absolute(checkpoint);
+    *strrchr(parent.text, '/') = '\0';
+    return th_make_folder(parent.text) && th_make_folder(checkpoint) && mark_unfinished(checkpoint);
 }
 
 bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_error *error) {
@@ -215,14 +232,16 @@ bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_erro
         th_file_error(error, "write", path.text);
         /* It may be in place, though not durable. Retention must then know of it. */
         scan_one(catalog, manifest->point.step, &(th_error){""});
+        if (lacks_manifest(&checkpoint)) {
+            mark_unfinished(checkpoint.text); /* the failed write has taken the mark with it */
+        }
     }
     th_buffer_free(&text);
     return ok;
 }
 
 static bool is_own_file(const char *name) {
-    return strcmp(name, TH_STATE_FILE) == 0 || strcmp(name, TH_MANIFEST_FILE ".tmp") == 0 ||
-           th_is_rank_file_name(name);
+    return strcmp(name, TH_STATE_FILE) == 0 || th_is_rank_file_name(name);
 }
 
 /* Deletes our own files in a checkpoint's folder, and the folder if that leaves it empty. */
@@ -236,76 +255,80 @@ static bool delete_checkpoint(const char *checkpoint, th_error *error) {
     }
     /* The manifest goes first, durably, so that no crash leaves one whose files are gone. */
     th_names names = {0};
-    bool ok = th_remove_file(th_join(checkpoint, TH_MANIFEST_FILE).text) &&
-              th_sync_path(checkpoint) && th_list_folder(checkpoint, &names);
+    th_path mark = th_join(checkpoint, UNFINISHED_FILE);
+    bool ok =
+        (th_rename(th_join(checkpoint, TH_MANIFEST_FILE).text, mark.text) || errno == ENOENT) &&
+        th_sync_path(checkpoint) && th_list_folder(checkpoint, &names);
     for (size_t i = 0; ok && i < names.count; i++) {
         const char *name = th_name_at(&names, i);
         ok = !is_own_file(name) || th_remove_file(th_join(checkpoint, name).text);
     }
-    ok = (ok && (rmdir(checkpoint) == 0 || errno == ENOTEMPTY || errno == EEXIST)) ||
+    ok = (ok && th_remove_file(mark.text) &&
+          (rmdir(checkpoint) == 0 || errno == ENOTEMPTY || errno == EEXIST)) ||
          th_file_error(error, "delete", checkpoint);
     th_names_free(&names);
     return ok;
 }
 
-/* What the rules keep, found before anything is deleted. */
-typedef struct keep_rules {
-    int64_t oldest_recent_step;
-    int64_t healthy_step;
-    th_listed worst_of_best;
-} keep_rules;
-
-static keep_rules apply_retention(const th_catalog *catalog, th_retention retention) {
-    keep_rules rules = {INT64_MAX, -1, {.score = NAN}};
-    int64_t recent = 0;
-    for (size_t i = catalog->count; i-- > 0;) {
-        const th_listed *item = &catalog->items[i];
-        if (item->sound && recent++ < retention.keep_last) {
-            rules.oldest_recent_step = item->step;
-        }
-        if (item->sound && rules.healthy_step < 0 && item->step < retention.last_finite_step) {
-            rules.healthy_step = item->step;
-        }
+bool th_catalog_delete(th_catalog *catalog, size_t index, th_error *error) {
+    th_listed item = catalog->items[index];
+    if (!delete_checkpoint(th_catalog_path(catalog, item.step).text, error)) {
+        return false;
     }
-    const th_listed *best = NULL;
-    for (int64_t i = 0; i < retention.keep_best && (best = th_catalog_next_best(catalog, best));
-         i++) {
-        rules.worst_of_best = *best;
-    }
-    return rules;
+    memmove(catalog->items + index, catalog->items + index + 1,
+            (catalog->count - index - 1) * sizeof item);
+    catalog->items[catalog->count - 1] = item;
+    set_count(catalog, catalog->count - 1);
+    return true;
 }
 
-static bool is_kept(const th_catalog *catalog, const keep_rules *rules, const th_listed *item) {
-    bool among_best = item->score == rules->worst_of_best.score
-                          ? item->step <= rules->worst_of_best.step
-                          : is_better(catalog->goal, item->score, rules->worst_of_best.score);
-    return !item->sound || item->permanent || among_best ||
-           item->step >= rules->oldest_recent_step || item->step == rules->healthy_step;
+static bool has_weights(const th_path *checkpoint) {
+    th_names names;
+    bool found = !th_list_folder(checkpoint->text, &names) && errno != ENOTDIR;
+    for (size_t i = 0; i < names.count; i++) {
+        found |= is_own_file(th_name_at(&names, i));
+    }
+    th_names_free(&names);
+    return found;
 }
 
-bool th_catalog_prune(th_catalog *catalog, th_retention retention, th_error *error) {
-    keep_rules rules = apply_retention(catalog, retention);
-    bool ok = true;
-    size_t kept = 0;
-    for (size_t i = 0; i < catalog->count; i++) {
-        th_listed item = catalog->items[i];
-        bool stays = is_kept(catalog, &rules, &item);
-        if (!stays && !delete_checkpoint(th_catalog_path(catalog, item.step).text, error)) {
-            ok = false;
-            stays = true; /* to be tried again after the next save */
-            item.score = NAN;
-        }
-        if (stays) {
-            catalog->items[kept++] = item;
-        }
-    }
-    set_count(catalog, kept);
-    return ok;
+static bool clear_if_unfinished(th_catalog *catalog, int64_t step, th_error *error) {
+    th_path checkpoint = th_catalog_path(catalog, step);
+    bool is_unfinished =
+        lacks_manifest(&checkpoint) &&
+        (th_exists(th_join(checkpoint.text, UNFINISHED_FILE).text) || !has_weights(&checkpoint));
+    return !is_unfinished || delete_checkpoint(checkpoint.text, error);
 }
 
 bool th_catalog_clear_unfinished(th_catalog *catalog, int64_t step, th_error *error) {
-    th_path checkpoint = th_catalog_path(catalog, step);
-    return !lacks_manifest(&checkpoint) || delete_checkpoint(checkpoint.text, error);
+    return step < 0 ? visit_steps(catalog, clear_if_unfinished, error)
+                    : clear_if_unfinished(catalog, step, error);
+}
+
+/* Later saves need their names. */
+static bool supersede_orphans(const th_catalog *catalog, int64_t step, th_superseded *superseded,
+                              th_error *error) {
+    th_names names;
+    bool ok = th_list_folder(catalog->folder.text, &names) ||
+              th_file_error(error, "list", catalog->folder.text);
+    for (size_t i = 0; ok && i < names.count; i++) {
+        const char *name = th_name_at(&names, i);
+        th_path checkpoint = th_join(catalog->folder.text, name);
+        int64_t own_step = 0;
+        if (th_read_step_folder_name(name, &own_step) && own_step > step &&
+            has_weights(&checkpoint) &&
+            (ok = th_supersede(superseded, catalog->folder.text, name, error))) {
+            th_error warning;
+            th_set_error(&warning,
+                         "%s has no " TH_MANIFEST_FILE
+                         ", so it can't be resumed from; its weights are now in %s, where "
+                         "weights_from can load them",
+                         checkpoint.text, superseded->name);
+            th_terminal_notice("warning", warning.message);
+        }
+    }
+    th_names_free(&names);
+    return ok;
 }
 
 bool th_catalog_rewind(th_catalog *catalog, int64_t step, th_superseded *superseded,
@@ -318,10 +341,12 @@ bool th_catalog_rewind(th_catalog *catalog, int64_t step, th_superseded *superse
         }
         set_count(catalog, catalog->count - 1);
     }
-    return visit_steps(catalog, th_catalog_clear_unfinished, error);
+    return th_catalog_clear_unfinished(catalog, TH_UNSET, error) &&
+           supersede_orphans(catalog, step, superseded, error);
 }
 
 void th_catalog_free(th_catalog *catalog) {
-    th_buffer_free(&catalog->storage);
     set_count(catalog, 0);
+    th_buffer_free(&catalog->storage);
+    catalog->items = NULL;
 }

@@ -1,7 +1,6 @@
 #include "checkpoint/choice.h"
 
-#include <sys/stat.h>
-
+#include "system/paths.h"
 #include "system/terminal.h"
 #include "system/text.h"
 
@@ -26,13 +25,6 @@ static void add_newest_first(candidates *list, const th_catalog *catalog) {
     for (size_t i = catalog->count; i-- > 0;) {
         add_candidate(list, th_catalog_path(catalog, catalog->items[i].step).text);
     }
-}
-
-static bool same_file(const char *left, const char *right) {
-    struct stat first;
-    struct stat second;
-    return stat(left, &first) == 0 && stat(right, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
 }
 
 static bool is_checkpoint(const char *path) {
@@ -63,45 +55,65 @@ static const th_listed *best_as_recorded(const candidates *list) {
     return best;
 }
 
+static bool read_step(const char *name, int64_t *step) {
+    return th_read_count(strncmp(name, "step-", 5) == 0 ? name + 5 : name, INT64_MAX, step,
+                         &(th_error){""});
+}
+
 static const th_listed *find_own(const candidates *list, const char *name) {
     const th_catalog *catalog = list->catalog;
     const char *folder = list->loader->settings->folder.text;
     int64_t step = 0;
-    th_error ignored;
     if (th_is_word(name, "best")) {
         return th_catalog_next_best(catalog, NULL) ? th_catalog_next_best(catalog, NULL)
                                                    : best_as_recorded(list);
     }
-    if (th_read_count(strncmp(name, "step-", 5) == 0 ? name + 5 : name, INT64_MAX, &step,
-                      &ignored)) {
+    if (read_step(name, &step)) {
         return th_catalog_find(catalog, step);
     }
     for (size_t i = 0; i < catalog->count; i++) {
         th_path path = th_catalog_path(catalog, catalog->items[i].step);
-        if (same_file(path.text, name) || same_file(path.text, th_join(folder, name).text)) {
+        if (th_is_same_place(path.text, name) ||
+            th_is_same_place(path.text, th_join(folder, name).text)) {
             return &catalog->items[i];
         }
     }
     return NULL;
 }
 
+th_path th_start_place(const th_settings *settings, const char *name) {
+    th_path place = th_place_of(name);
+    const char *last = strrchr(place.text, '/');
+    int64_t step = 0;
+    bool is_own = last && th_read_step_folder_name(last + 1, &step);
+    th_path below = th_join(TH_CHECKPOINTS_FOLDER, th_step_folder_name(step).text);
+    is_own = is_own && (th_is_same_place(name, th_join(settings->folder.text, below.text).text) ||
+                        th_is_same_place(name, below.text));
+    if (th_is_word(name, "best")) {
+        return (th_path){"best"};
+    }
+    if (is_own || read_step(name, &step)) {
+        th_format(place.text, sizeof place.text, "%lld", (long long)step);
+    }
+    return place;
+}
+
 /* The same command, run again, must go on from where it got to, not start over at the named
  * checkpoint. So a checkpoint records the start_from of the launch that wrote it. */
-static bool start_from_is_spent(const candidates *list) {
-    const th_catalog *catalog = list->catalog;
-    for (size_t i = catalog->count; !list->loader->settings->options.read_only && i-- > 0;) {
-        if (catalog->items[i].sound) {
-            th_checkpoint_reader newest;
-            th_reader_open(&newest, th_catalog_path(catalog, catalog->items[i].step).text, TH_UNSET,
-                           &(th_error){""});
-            json_t *own = th_json_text(list->loader->settings->options.start_from);
-            bool spent = json_equal(json_object_get(newest.manifest.run, "start_from"), own);
-            json_decref(own);
-            th_reader_close(&newest);
-            return spent;
-        }
+static bool find_if_spent(const th_settings *settings, bool *is_spent, th_error *error) {
+    const char *name = settings->options.start_from;
+    th_checkpoint_reader newest = {0};
+    if (!name || settings->options.read_only) {
+        return true;
     }
-    return false;
+    bool ok = th_open_newest(settings->folder.text, &newest, error);
+    const char *typed = th_json_get_text(newest.manifest.run, "start_from");
+    const char *place = th_json_get_text(newest.manifest.run, "start_place");
+    *is_spent = typed[0] && (strcmp(typed, name) == 0 ||
+                             strcmp(th_start_place(settings, place[0] ? place : typed).text,
+                                    th_start_place(settings, name).text) == 0);
+    th_reader_close(&newest);
+    return ok;
 }
 
 static bool list_named(candidates *list, const char *name, th_error *error) {
@@ -130,8 +142,10 @@ static bool list_checkpoints(candidates *list, th_error *error) {
     if (settings->benchmark) {
         return true;
     }
-    list->choice->start_is_spent = name && start_from_is_spent(list);
-    if (name && !th_is_word(name, "latest") && !same_file(name, settings->folder.text) &&
+    if (!find_if_spent(settings, &list->choice->start_is_spent, error)) {
+        return false;
+    }
+    if (name && !th_is_word(name, "latest") && !th_is_same_place(name, settings->folder.text) &&
         !list->choice->start_is_spent) {
         return list_named(list, name, error);
     }

@@ -13,6 +13,9 @@ typedef struct th_choice {
     th_checkpoint_reader reader;
 } th_choice;
 
+/* The same text for all ways to write one start_from. */
+th_path th_start_place(const th_settings *settings, const char *name);
+
 /* Fills in rank 0's catalog. Then loads the newest whole checkpoint, or the one that start_from
  * names. With neither, broadcasts the state and loads weights_from. Changes nothing on the disk.
  * `choice` starts as zeros; close its reader whatever the result. Collective. */

@@ -39,8 +39,11 @@ bool th_check_room(th_saver *saver, th_error *error) {
     double bytes = (double)(th_snapshot_bytes(&saver->snapshot) +
                             2 * TH_BLOCK_BYTES * saver->snapshot.file_count);
     th_all_reduce(saver->group, &bytes, 1, TH_SUM);
-    ok = ok && (saver->group->rank != 0 ||
-                check_disk(saver->catalog.folder.text, (uint64_t)bytes, error));
+    const char *folder = saver->catalog.folder.text;
+    /* What a killed save left may be what fills the disk. */
+    ok = ok && (saver->group->rank != 0 || check_disk(folder, (uint64_t)bytes, error) ||
+                (th_catalog_clear_unfinished(&saver->catalog, TH_UNSET, error) &&
+                 check_disk(folder, (uint64_t)bytes, error)));
     return th_all_succeeded(saver->group, ok, error);
 }
 

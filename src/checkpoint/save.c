@@ -13,7 +13,7 @@
 /* A job that was left behind may wake when the folder is another launch's. */
 static bool may_write(th_saver *saver) {
     return (!saver->closed && th_lease_holds(saver->logs->outputs.lease)) ||
-           th_set_error(&saver->error, "the folder has been taken over by another job");
+           th_set_error(&saver->error, "the folder has been moved, or taken over by another job");
 }
 
 static bool commit(th_saver *saver) {
@@ -25,9 +25,12 @@ static bool commit(th_saver *saver) {
     }
     th_pulse_beat(pulse);
     const th_options *options = &saver->settings->options;
-    th_retention retention = {options->keep_last, options->keep_best, saver->last_finite_step};
+    th_retention retention = {options->keep_last,
+                              options->keep_best,
+                              saver->last_finite_step,
+                              {saver->before_change[0], saver->before_change[1]}};
     th_error error;
-    if (!th_catalog_prune(&saver->catalog, retention, &error)) {
+    if (saver->order.prunes && !th_prune(&saver->catalog, retention, &error)) {
         th_give_warning(saver->incidents, "an old checkpoint stays for now: %s", error.message);
     }
     return true;
@@ -89,19 +92,26 @@ static int64_t now_ns(const th_saver *saver) {
 bool th_saver_init(th_saver *saver, th_error *error) {
     saver->saved_step = TH_UNSET;
     saver->snapshot.staging.saver = &saver->job;
+    saver->before_change[0] = saver->before_change[1] = TH_UNSET;
     saver->leaders =
-        (th_leaders){.goal = saver->settings->goal, .places = saver->settings->options.keep_best};
+        (th_leaders){.goal = &saver->settings->goal, .places = saver->settings->options.keep_best};
     th_job_init(&saver->job, 4 * saver->settings->disk_timeout_ns);
-    return th_memory_add(saver->memory, "core/saving", &saver->history, sizeof saver->history,
+    return th_memory_add(saver->memory, "core/saving/before_change", saver->before_change,
+                         sizeof saver->before_change, error) &&
+           th_memory_add(saver->memory, "core/saving", &saver->history, sizeof saver->history,
                          error) &&
            th_memory_add(saver->memory, "core/saving/bytes", &saver->measured_bytes,
                          sizeof saver->measured_bytes, error);
 }
 
-static void report_catalog(th_saver *saver) {
+void th_saver_report(th_saver *saver) {
     if (saver->group->rank == 0 && !saver->left_behind) {
+        th_catalog_set_goal(&saver->catalog, saver->settings->goal);
         th_checkpoints checkpoints = th_catalog_describe(&saver->catalog);
-        th_post_data(saver->logs, TH_RECORD_CHECKPOINT, &checkpoints, sizeof checkpoints);
+        th_post(saver->logs, &(th_record){.kind = TH_RECORD_CHECKPOINT,
+                                          .name = saver->catalog.goal.metric,
+                                          .data = &checkpoints,
+                                          .bytes = sizeof checkpoints});
         th_find_leaders(&saver->leaders, &saver->catalog);
     }
 }
@@ -134,7 +144,17 @@ void th_saver_resume(th_saver *saver, th_manifest *restored, bool is_own) {
     /* A checkpoint can't know how long its own save took, so status.json says. */
     note_cost(saver, saver->logs->outputs.tallies.save_ns, saver->logs->outputs.tallies.save_bytes);
     saver->last_finite_step = saver->history.last_finite_step;
-    report_catalog(saver);
+    if (!is_own) {
+        saver->before_change[0] = saver->before_change[1] = TH_UNSET;
+    }
+}
+
+void th_saver_note_change(th_saver *saver) {
+    const th_listed *best = th_catalog_next_best(&saver->catalog, NULL);
+    if (saver->before_change[0] < 0) {
+        saver->before_change[0] = saver->saved_step;
+        saver->before_change[1] = best ? best->step : TH_UNSET;
+    }
 }
 
 /* Every rank lists all of its state, whatever it writes, since a provider may hold collectives. */
@@ -192,6 +212,7 @@ static void describe_step(th_saver *saver) {
     th_manifest *manifest = &saver->manifest;
     const th_save_order *order = &saver->order;
     const th_options *options = &saver->settings->options;
+    th_catalog_set_goal(&saver->catalog, saver->settings->goal);
     saver->history.periodic_saves += order->periodic;
     saver->history.last_finite_step = saver->last_finite_step;
     manifest->permanent |= order->periodic && options->keep_every > 0 &&
@@ -314,7 +335,7 @@ static void take_success(th_saver *saver) {
     saver->retry_gap_ns = 0;
     take_as_newest(saver, &saver->manifest, saver->order.step, saver->order.as_finished);
     th_saver_note_time(saver, saver->pause_ns + saver->job_ns);
-    report_catalog(saver);
+    th_saver_report(saver);
 }
 
 static void plan_retry(th_saver *saver, const th_error *error) {
@@ -332,7 +353,7 @@ static void plan_retry(th_saver *saver, const th_error *error) {
 static void take_failure(th_saver *saver, const th_error *error) {
     bool may_clear = saver->group->rank == 0 && !saver->amending && !saver->left_behind;
     plan_retry(saver, error);
-    report_catalog(saver);
+    th_saver_report(saver);
     saver->stage = TH_SAVE_CLEARING;
     if (th_on_any_rank(saver->group,
                        may_clear && th_catalog_find(&saver->catalog, saver->order.step))) {
@@ -373,7 +394,7 @@ void th_saver_wait(th_saver *saver) {
 
 void th_saver_abandon(th_saver *saver) {
     if (saver->stage == TH_SAVE_COMMITTING && finish_job(saver)) {
-        report_catalog(saver);
+        th_saver_report(saver);
     }
 }
 

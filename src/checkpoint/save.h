@@ -9,7 +9,7 @@
 #ifndef TH_CHECKPOINT_SAVE_H
 #define TH_CHECKPOINT_SAVE_H
 
-#include "checkpoint/catalog.h"
+#include "checkpoint/retention.h"
 #include "checkpoint/snapshot.h"
 #include "checkpoint/state.h"
 #include "control/hook_memory.h"
@@ -31,6 +31,7 @@ typedef struct th_save_order {
     int64_t epochs_done;
     bool periodic;
     bool as_finished;
+    bool prunes;
     double score;   /* by best_metric, or NaN */
     json_t *scores; /* these two are rank 0's, and the saver takes them over */
     json_t *metadata;
@@ -62,9 +63,10 @@ typedef struct th_saver {
     _Atomic int64_t last_finite_step;
     atomic_bool closed;
     th_save_history history;
-    int64_t state_bytes;    /* of all ranks, as last listed */
-    int64_t measured_bytes; /* the most that a measured save had; checkpoints hold this */
-    th_leaders leaders;     /* on rank 0, with the score of the save in flight */
+    int64_t state_bytes;      /* of all ranks, as last listed */
+    int64_t measured_bytes;   /* the most that a measured save had; checkpoints hold this */
+    int64_t before_change[2]; /* as in th_retention; checkpoints hold this */
+    th_leaders leaders;       /* on rank 0, with the score of the save in flight */
 
     /* The newest checkpoint. */
     int64_t saved_step; /* or TH_UNSET */
@@ -90,6 +92,14 @@ bool th_saver_init(th_saver *saver, th_error *error);
 
 /* After a restore. Takes over the manifest, which is empty on a fresh start. */
 void th_saver_resume(th_saver *saver, th_manifest *restored, bool is_own);
+
+/* Tells the sinks of the newest and the best checkpoint, and finds the scores to beat. It must be
+ * idle. */
+void th_saver_report(th_saver *saver);
+
+/* Keeps the newest and the best checkpoint for good, unless an earlier change has. It must be idle.
+ */
+void th_saver_note_change(th_saver *saver);
 
 /* Lists this rank's files in the snapshot, and gets the memory for them. It must be idle. */
 bool th_saver_prepare(th_saver *saver, th_error *error);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "checkpoint/catalog.h"
 #include "formats/crc.h"
 #include "formats/safetensors.h"
 #include "system/clock.h"
@@ -102,7 +103,7 @@ static int create_file(const char *checkpoint, const char *path, th_pulse *pulse
     int64_t until = th_monotonic_ns() + pulse->timeout_ns;
     for (int64_t pause = TH_MILLISECOND;; pause += pause < TH_SECOND / 2 ? pause : 0) {
         int file = -1;
-        if (th_make_folder(checkpoint)) {
+        if (th_begin_checkpoint(checkpoint)) {
             file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
         }
         if (file >= 0 || (errno != ENOENT && errno != ESTALE) || th_monotonic_ns() > until) {

@@ -13,6 +13,7 @@ typedef enum th_incident_code {
     TH_SLOW_RANK,
     TH_LOG_CHANGED,
     TH_REPLAY_DIFFERS,
+    TH_PARAMETERS_CHANGED,
     TH_RANK_LEFT, /* it failed without the others, and lived to say so */
     TH_UNKNOWN_INCIDENT
 } th_incident_code;

@@ -1,9 +1,12 @@
 #include "folder/lease.h"
 
+#include <errno.h>
 #include <math.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "folder/status_file.h"
+#include "system/files.h"
 #include "system/terminal.h"
 #include "system/text.h"
 
@@ -16,7 +19,7 @@
 static bool runs_on_another_host(const th_status *status) {
     char host[sizeof status->host];
     th_host_name(host, sizeof host);
-    return strcmp(status->state, "running") == 0 && strcmp(status->host, host) != 0;
+    return strcmp(status->launch.state, "running") == 0 && strcmp(status->host, host) != 0;
 }
 
 static bool has_moved_on(const char *run_folder, const th_status *first, th_error *error) {
@@ -98,17 +101,43 @@ th_lock_result th_lock_when_free(const char *lock_folder, const char *run_folder
     return TH_LOCK_BUSY;
 }
 
+void th_begin_lease(th_lease *lease, const char *folder) {
+    struct stat status;
+    lease->folder = folder;
+    lease->first_seen = th_read_holder(folder);
+    lease->own = lease->first_seen;
+    lease->inode = stat(folder, &status) == 0 ? status.st_ino : 0;
+}
+
+/* Some file systems change their inode numbers, so a new number counts only with no lock there. */
+static bool has_gone(const th_lease *lease) {
+    struct stat status;
+    if (stat(lease->folder, &status) != 0) {
+        return errno == ENOENT;
+    }
+    return status.st_ino != lease->inode &&
+           stat(th_join(lease->folder, TH_LOCK_FILE).text, &status) != 0 && errno == ENOENT;
+}
+
 bool th_lease_holds(th_lease *lease) {
-    if (lease->own.text[0] && !lease->lost) {
-        th_holder now = th_read_holder(lease->folder);
-        if (th_has_changed_hands(&lease->own, &now) &&
-            th_has_changed_hands(&lease->first_seen, &now)) {
-            th_error message;
-            th_set_error(&message, "%s has been taken over by %s, so this job leaves it alone",
-                         lease->folder, now.text);
-            lease->on_loss(lease->user, message.message);
-            lease->lost = true;
-        }
+    if (!lease->folder || lease->lost) {
+        return !lease->lost;
+    }
+    th_error message = {""};
+    th_holder now = th_read_holder(lease->folder);
+    if (lease->own.text[0] && th_has_changed_hands(&lease->own, &now) &&
+        th_has_changed_hands(&lease->first_seen, &now)) {
+        th_set_error(&message, "%s has been taken over by %s, so this job leaves it alone",
+                     lease->folder, now.text);
+    } else if (!now.text[0] && lease->inode != 0 && has_gone(lease)) {
+        th_set_error(&message,
+                     "%s was moved or deleted while the job ran; to go on from its last "
+                     "checkpoint, give its new path as dir",
+                     lease->folder);
+    }
+    if (message.message[0]) {
+        lease->on_loss(lease->user, message.message);
+        lease->lost = true;
     }
     return !lease->lost;
 }

@@ -26,14 +26,18 @@ typedef struct th_lease {
     int lock_file;        /* or -1 */
     th_holder own;        /* as the lock read on rank 0, once it was ours; or empty */
     th_holder first_seen; /* and on this rank, whose host may have an older copy */
+    uint64_t inode;       /* of the folder, or 0 if this rank did not see it */
     void (*on_loss)(void *user, const char *message);
     void *user;
     _Atomic int64_t checked_ns;
     atomic_bool lost;
 } th_lease;
 
-/* Returns false once another job has signed the lock. Nothing more may then be changed in the
- * folder. It reads the disk. */
+/* Notes who has signed the lock, and which folder this is. */
+void th_begin_lease(th_lease *lease, const char *folder);
+
+/* Returns false once another job has signed the lock, or the folder was moved or deleted. Nothing
+ * more may then be changed in the folder. It reads the disk. */
 bool th_lease_holds(th_lease *lease);
 
 /* The same, but it reads the disk only now and then. */

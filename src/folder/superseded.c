@@ -13,7 +13,9 @@ static bool make_folder(th_superseded *superseded, th_path *folder, th_error *er
         }
     }
     *folder = th_join(superseded->run_folder, superseded->name);
-    return th_make_folder(folder->text) || th_file_error(error, "make", folder->text);
+    return (th_make_folder(th_join(superseded->run_folder, TH_SUPERSEDED_FOLDER).text) &&
+            th_make_folder(folder->text)) ||
+           th_file_error(error, "make", folder->text);
 }
 
 /* TensorBoard reads every file with "tfevents" in its name, in every folder below the run's. */

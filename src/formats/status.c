@@ -25,10 +25,10 @@ const th_time_part_text th_time_parts[TH_TIME_PARTS] = {
 
 const char *th_cause_name(th_cause cause) {
     static const char *const names[] = {
-        "program",   "error",     "limit",       "patience",  "end_of_input", "earlier_finish",
-        "no_step",   "signal",    "deadline",    "stop_file", "stop_at",      "earlier_stop",
-        "nonfinite", "lost_rank", "lost_worker", "takeover"};
-    _Static_assert(TH_COUNT_OF(names) == TH_BY_TAKEOVER + 1, "each cause has a name");
+        "program",   "error",     "limit",       "patience",  "end_of_input",    "earlier_finish",
+        "no_step",   "signal",    "deadline",    "stop_file", "stop_at",         "earlier_stop",
+        "nonfinite", "lost_rank", "lost_worker", "takeover",  "other_experiment"};
+    _Static_assert(TH_COUNT_OF(names) == TH_BY_OTHER_EXPERIMENT + 1, "each cause has a name");
     return (size_t)cause < TH_COUNT_OF(names) ? names[cause] : names[TH_BY_PROGRAM];
 }
 
@@ -86,11 +86,19 @@ static void add_breakdown(th_buffer *out, const th_account *breakdown) {
     th_buffer_add_text(out, "}");
 }
 
+static const char *const run_keys[] = {"state", "cause", "reason"};
+static const char *const launch_keys[] = {"launch_state", "launch_cause", "launch_reason"};
+
+static void add_standing(th_buffer *out, const char *const keys[3], const th_standing *standing) {
+    add_text(out, keys[0], standing->state);
+    add_text(out, keys[1], standing->cause);
+    add_text(out, keys[2], standing->reason.message);
+}
+
 void th_status_write(th_buffer *text, const th_status *status, const char *values) {
     const th_pace *pace = &status->pace;
-    add_text(text, "state", status->state);
-    add_text(text, "cause", status->cause);
-    add_text(text, "reason", status->reason.message);
+    add_standing(text, run_keys, &status->run);
+    add_standing(text, launch_keys, &status->launch);
     add_key(text, "cut_off");
     th_buffer_add_text(text, status->cut_off ? "true" : "false");
     add_count(text, "step", status->step);
@@ -133,6 +141,12 @@ static int64_t count_in(const json_t *object, const char *key) {
 
 #define READ_TEXT(field, key) th_format(field, sizeof(field), "%s", th_json_get_text(root, key))
 
+static void read_standing(const json_t *root, const char *const keys[3], th_standing *standing) {
+    READ_TEXT(standing->state, keys[0]);
+    READ_TEXT(standing->cause, keys[1]);
+    READ_TEXT(standing->reason.message, keys[2]);
+}
+
 bool th_status_read(const char *text, size_t length, th_status *status) {
     th_error ignored;
     json_t *root = th_json_parse(text, length, 0, &ignored);
@@ -156,9 +170,9 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                           .pid = count_in(root, "pid"),
                           .started = number_in(root, "started"),
                           .updated = number_in(root, "updated")};
-    READ_TEXT(status->state, "state");
-    READ_TEXT(status->cause, "cause");
-    READ_TEXT(status->reason.message, "reason");
+    read_standing(root, run_keys, &status->run);
+    read_standing(root, json_object_get(root, launch_keys[0]) ? launch_keys : run_keys,
+                  &status->launch);
     READ_TEXT(status->checkpoints.latest, "latest_checkpoint");
     READ_TEXT(status->checkpoints.best, "best_checkpoint");
     READ_TEXT(status->best_metric, "best_metric");
@@ -168,5 +182,5 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
         status->breakdown.seconds[part] = seconds > 0 ? seconds : 0;
     }
     json_decref(root);
-    return status->state[0] && status->step >= 0;
+    return status->run.state[0] && status->step >= 0;
 }

@@ -9,11 +9,16 @@
 #define TH_STATUS_FILE "status.json"
 #define TH_MAX_STATUS_BYTES ((size_t)16 << 20)
 
-/* An empty text, and a negative number, stand for null. */
-typedef struct th_status {
+typedef struct th_standing {
     char state[16]; /* running, finished, stopped or failed */
     char cause[24]; /* as th_cause_name gives it */
     th_error reason;
+} th_standing;
+
+/* An empty text, and a negative number, stand for null. */
+typedef struct th_status {
+    th_standing launch; /* of the latest one */
+    th_standing run;    /* the same, unless that launch has left the run as it was */
     bool cut_off;
     int64_t step;
     int64_t epoch;

@@ -24,8 +24,9 @@ static void ready(th_run *run, void *user) {
     /* The goal is the key, since the record of another goal says nothing about this one. */
     const char *key = th_get_options(run)->best_metric;
     kept->best = NAN;
-    th_recall(run, key, kept, sizeof *kept);
-    th_remember(run, key, kept, sizeof *kept);
+    if (th_recall(run, key, kept, sizeof *kept)) {
+        th_remember(run, key, kept, sizeof *kept);
+    }
     finish_if_out_of_patience(run, kept);
 }
 
@@ -36,6 +37,7 @@ static void after_step(th_run *run, void *user) {
     if (!th_get(run, goal->metric, &score)) {
         return;
     }
+    th_remember(run, th_get_options(run)->best_metric, kept, sizeof *kept); /* it may be new */
     double gain = goal->maximize ? score - kept->best : kept->best - score;
     if (isfinite(score) && (isnan(kept->best) || gain > th_get_options(run)->min_delta)) {
         *kept = (record){score, 0};

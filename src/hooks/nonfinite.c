@@ -17,8 +17,8 @@ enum {
 };
 
 typedef struct guard {
-    uint32_t loss_index;
-    uint32_t streak; /* non-finite losses in a row */
+    const th_options *options; /* its loss_metric changes once the loss is found */
+    uint32_t streak;           /* non-finite losses in a row */
     bool scaled;
     bool fails;
     bool warned;
@@ -58,7 +58,7 @@ static void after_step(th_run *run, void *user) {
     const th_value *values = NULL;
     size_t count = th_get_all(run, &values);
     for (size_t i = 0; i < count; i++) {
-        if (values[i].metric->index == self->loss_index) {
+        if (strcmp(values[i].metric->name, self->options->loss_metric) == 0) {
             if (!isfinite(values[i].value)) {
                 take_action(run, self, &values[i]);
             } else {
@@ -80,12 +80,9 @@ static void ready(th_run *run, void *user) {
 
 void th_add_nonfinite_guard(th_run *run) {
     const th_options *options = th_get_options(run);
-    const th_metric *loss = th_declare(run, &TH_METRIC(.name = options->loss_metric));
     guard *self = NULL;
-    if (loss && strcmp(options->on_nonfinite, "ignore") != 0 &&
-        (self = th_allocate(run, sizeof *self))) {
-        *self =
-            (guard){.loss_index = loss->index, .fails = strcmp(options->on_nonfinite, "fail") == 0};
+    if (strcmp(options->on_nonfinite, "ignore") != 0 && (self = th_allocate(run, sizeof *self))) {
+        *self = (guard){.options = options, .fails = strcmp(options->on_nonfinite, "fail") == 0};
         th_add_hook(run, &TH_HOOK(.name = "non-finite loss", .user = self, .ready = ready,
                                   .after_step = after_step));
     }

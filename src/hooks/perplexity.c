@@ -18,10 +18,20 @@ static void derive_from(th_run *run, const char *loss_name, const char *prefix) 
     th_derive(run, loss, th_declare(run, &TH_METRIC(.name = name)), nats_to_bits);
 }
 
+/* loss_metric changes once the loss is found. */
+static void follow_loss(th_run *run, void *user) {
+    const char **source = user;
+    if (*source != th_get_options(run)->loss_metric) {
+        *source = th_get_options(run)->loss_metric;
+        derive_from(run, *source, "");
+    }
+}
+
 void th_add_perplexity(th_run *run) {
-    const th_options *options = th_get_options(run);
-    if (options->perplexity) {
-        derive_from(run, options->loss_metric, "");
+    void *source = th_get_options(run)->perplexity ? th_allocate(run, sizeof(char *)) : NULL;
+    if (source) {
+        follow_loss(run, source);
         derive_from(run, "eval/loss", "eval/");
+        th_add_hook(run, &TH_HOOK(.name = "perplexity", .user = source, .after_step = follow_loss));
     }
 }

@@ -7,6 +7,7 @@
 #include "logs/progress_line.h"
 #include "system/clock.h"
 #include "system/terminal.h"
+#include "system/text.h"
 
 /* Epochs can be very short, and their means must not flood the console. */
 #define EPOCH_GAP_NS (20 * TH_SECOND)
@@ -25,6 +26,7 @@ typedef struct console {
     bool needs_drawing;
     th_buffer live_line;
     th_checkpoints checkpoints;
+    char best_metric[TH_MAX_NAME + 1];
     int64_t next_epoch_ns;
     int64_t time_ns;
 } console;
@@ -99,6 +101,7 @@ static void write_record(void *user, const th_record *record) {
         break;
     case TH_RECORD_CHECKPOINT:
         memcpy(&self->checkpoints, record->data, sizeof self->checkpoints);
+        th_format(self->best_metric, sizeof self->best_metric, "%s", record->name);
         break;
     case TH_RECORD_LOOP_END:
         self->live_line.length = 0;
@@ -130,7 +133,7 @@ static void show_where_things_are(console *self) {
     if (checkpoints->best[0]) {
         text.length = 0;
         th_buffer_print(&text, "  best:   %s/%s (%s %.4g)", outputs->shown_folder,
-                        checkpoints->best, outputs->best_metric, checkpoints->best_score);
+                        checkpoints->best, self->best_metric, checkpoints->best_score);
         show_message(self, th_buffer_text(&text));
     }
     text.length = 0;

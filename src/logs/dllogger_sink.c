@@ -45,7 +45,8 @@ static void add_values(dllogger *self, const th_record *record) {
 static void add_parameters(dllogger *self, const th_record *record) {
     th_dllogger_begin_log(&self->log.pending, &self->clock, record);
     th_buffer_add(&self->log.pending, record->data, record->bytes);
-    th_buffer_add_text(&self->log.pending, "}\n");
+    th_buffer_print(&self->log.pending, ", \"group\": \"%s\", \"from_step\": %lld}\n", record->name,
+                    (long long)record->step + 1);
 }
 
 static void write_record(void *user, const th_record *record) {
@@ -57,7 +58,8 @@ static void write_record(void *user, const th_record *record) {
         th_log_file_start(&self->log, self->outputs, TH_DLLOGGER_FILE, th_read_whole_line);
     } else if (kind == TH_RECORD_MARK) {
         th_log_file_mark(&self->log, record->step);
-    } else if ((has_values || kind == TH_RECORD_PARAMETERS) && th_log_file_accepts(&self->log)) {
+    } else if ((has_values || (kind == TH_RECORD_PARAMETERS && record->bytes > strlen("{}"))) &&
+               th_log_file_accepts(&self->log)) {
         (has_values ? add_values : add_parameters)(self, record);
         th_log_file_added(&self->log);
     }

@@ -25,29 +25,33 @@ static void hold(th_buffer *held, const th_record *record) {
     th_buffer_add(held, name, strlen(name) + 1);
 }
 
-void th_start_logs(th_logs *logs) {
-    logs->started = true;
-    th_post(logs, &(th_record){.kind = TH_RECORD_START});
-}
-
-void th_post_held(th_logs *logs, bool is_fresh) {
-    th_buffer *held = &logs->held;
+void th_post_held(th_logs *logs, bool keeps_all) {
+    th_buffer earlier = logs->held;
+    const th_buffer *held = &earlier;
+    logs->held = (th_buffer){0};
     for (size_t offset = 0; offset < held->length;) {
         th_record record;
         memcpy(&record, held->data + offset, sizeof record);
         record.data = held->data + offset + sizeof record;
         record.name = (const char *)record.data + record.bytes;
         offset += sizeof record + record.bytes + strlen(record.name) + 1;
-        if (is_fresh || record.kind == TH_RECORD_MESSAGE) {
+        if (keeps_all || record.kind == TH_RECORD_MESSAGE) {
             th_post(logs, &record);
         }
     }
-    th_buffer_free(held);
+    th_buffer_free(&earlier);
+}
+
+void th_start_logs(th_logs *logs) {
+    logs->started = true;
+    th_post(logs, &(th_record){.kind = TH_RECORD_START});
+    th_post_held(logs, true);
 }
 
 void th_post(th_logs *logs, th_record *record) {
     const th_progress *progress = logs->progress;
-    if (logs->started) {
+    if (logs->started ||
+        (logs->restored && (record->kind == TH_RECORD_MESSAGE || record->count > 0))) {
         record->step = progress->step;
         record->epoch = record->kind == TH_RECORD_EPOCH ? record->epoch : progress->epoch;
         record->elapsed_ns = record->kind == TH_RECORD_STEP ? progress->elapsed_ns
@@ -84,7 +88,7 @@ void th_post_line(th_logs *logs, const char *format, ...) {
 bool th_finish_logs(th_logs *logs, const th_ending *ending) {
     th_writer_post(&logs->writer,
                    &(th_record){.kind = TH_RECORD_END,
-                                .step = logs->started ? logs->progress->step : TH_UNSET,
+                                .step = logs->restored ? logs->progress->step : TH_UNSET,
                                 .epoch = logs->progress->epoch,
                                 .elapsed_ns = th_elapsed_ns(logs->writer.clock),
                                 .data = ending,

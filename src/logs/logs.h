@@ -11,15 +11,16 @@ typedef struct th_logs {
     const th_progress *progress;
     th_outputs outputs;
     th_writer writer;
-    bool started;
-    th_buffer held; /* records from before that */
+    bool restored;  /* the console shows what comes */
+    bool started;   /* and the other sinks get it */
+    th_buffer held; /* records that came too early */
 } th_logs;
 
 /* The logs go on after the progress's step. It can be called again, once they were cut back. */
 void th_start_logs(th_logs *logs);
 
-/* Posts the messages that were held and, on a fresh start, the other records too. */
-void th_post_held(th_logs *logs, bool is_fresh);
+/* Posts the messages that were held, and drops the other records unless it keeps all. */
+void th_post_held(th_logs *logs, bool keeps_all);
 
 /* Fills in the step, the time and, unless the record is an epoch's, the epoch. */
 void th_post(th_logs *logs, th_record *record);

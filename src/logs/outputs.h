@@ -29,9 +29,8 @@ typedef struct th_tallies {
 typedef struct th_outputs {
     const char *folder;       /* absolute */
     const char *shown_folder; /* as the user wrote it */
-    const char *best_metric;
-    const char *set_apart; /* NULL, or the prefix of the metrics that go to TH_GPU_FOLDER */
-    th_lease *lease;       /* nothing may be written once that is lost */
+    const char *set_apart;    /* NULL, or the prefix of the metrics that go to TH_GPU_FOLDER */
+    th_lease *lease;          /* nothing may be written once that is lost */
     th_requests *requests;
     th_status earlier_status; /* as this launch found it */
     th_tallies tallies;

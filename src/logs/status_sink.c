@@ -17,10 +17,23 @@
 typedef struct status_sink {
     th_outputs *outputs;
     th_status status;
+    bool started;
     th_buffer values; /* the members of a JSON object */
     int64_t written_ns;
     int64_t due_ns;
 } status_sink;
+
+/* A launch that never began to write has not changed the run. Only its failure to start an
+ * unfinished run is news of that run. */
+static bool speaks_for_run(const status_sink *self) {
+    const th_standing *earlier = &self->outputs->earlier_status.run;
+    const th_standing *launch = &self->status.launch;
+    bool is_news = strcmp(launch->state, "running") == 0 ||
+                   (strcmp(launch->state, "failed") == 0 &&
+                    strcmp(launch->cause, th_cause_name(TH_BY_OTHER_EXPERIMENT)) != 0);
+    return self->started || !earlier->state[0] ||
+           (is_news && strcmp(earlier->state, "finished") != 0);
+}
 
 static void write_file(status_sink *self, bool durable) {
     const char *folder = self->outputs->folder;
@@ -31,6 +44,8 @@ static void write_file(status_sink *self, bool durable) {
     self->status.save_bytes = tallies->save_bytes;
     self->status.replayed_steps = tallies->replayed_steps;
     self->status.first_difference = tallies->first_difference;
+    self->status.run =
+        speaks_for_run(self) ? self->status.launch : self->outputs->earlier_status.run;
     self->status.updated = th_seconds(th_wall_ns());
     th_status_write(&text, &self->status, th_buffer_text(&self->values));
     if (!text.failed && th_lease_held_lately(self->outputs->lease) &&
@@ -58,9 +73,10 @@ static void keep_values(status_sink *self, const th_record *record) {
 static void keep_ending(th_status *status, const th_ending *ending) {
     static const char *const states[] = {
         [TH_FINISHED] = "finished", [TH_FAILED] = "failed", [TH_STOPPED] = "stopped"};
-    th_format(status->state, sizeof status->state, "%s", states[ending->outcome]);
-    th_format(status->cause, sizeof status->cause, "%s", th_cause_name(ending->cause));
-    th_set_error(&status->reason, "%s", ending->reason);
+    th_standing *launch = &status->launch;
+    th_format(launch->state, sizeof launch->state, "%s", states[ending->outcome]);
+    th_format(launch->cause, sizeof launch->cause, "%s", th_cause_name(ending->cause));
+    th_set_error(&launch->reason, "%s", ending->reason);
     status->cut_off = ending->cut_off;
     status->pace.seconds_left = TH_UNSET;
 }
@@ -68,9 +84,11 @@ static void keep_ending(th_status *status, const th_ending *ending) {
 static void write_record(void *user, const th_record *record) {
     status_sink *self = user;
     th_status *status = &self->status;
+    self->started |= record->kind == TH_RECORD_START;
     switch (record->kind) {
     case TH_RECORD_CHECKPOINT:
         memcpy(&status->checkpoints, record->data, sizeof status->checkpoints);
+        th_format(status->best_metric, sizeof status->best_metric, "%s", record->name);
         self->written_ns = 0; /* the old path may be gone, so don't wait */
         break;
     case TH_RECORD_STATUS:
@@ -89,7 +107,7 @@ static void write_record(void *user, const th_record *record) {
     default:
         return;
     }
-    if (record->step >= 0) {
+    if (self->started) {
         status->step = record->step;
         status->epoch = record->epoch;
     }
@@ -114,14 +132,14 @@ static void close_sink(void *user) {
     th_buffer_free(&self->values);
 }
 
-/* Until the restore, and if that fails, the run still stands where the last launch left it. */
+/* Until TH_RECORD_START, the run still stands where the last launch left it. */
 static void start_status(th_status *status, th_outputs *outputs) {
     const th_status *earlier = &outputs->earlier_status;
     outputs->tallies.save_ns = (int64_t)(earlier->save_seconds * 1e9);
     outputs->tallies.save_bytes = earlier->save_bytes;
     outputs->tallies.replayed_steps = earlier->replayed_steps;
     outputs->tallies.first_difference = earlier->first_difference;
-    *status = (th_status){.state = "running",
+    *status = (th_status){.launch.state = "running",
                           .step = earlier->step > 0 ? earlier->step : 0,
                           .epoch = earlier->epoch > 0 ? earlier->epoch : 0,
                           .pace = {sizeof(th_pace), earlier->pace.last_step, TH_UNSET, TH_UNSET,
@@ -130,7 +148,7 @@ static void start_status(th_status *status, th_outputs *outputs) {
                           .breakdown = earlier->breakdown,
                           .pid = getpid(),
                           .started = th_seconds(th_wall_ns())};
-    th_format(status->best_metric, sizeof status->best_metric, "%s", outputs->best_metric);
+    th_format(status->best_metric, sizeof status->best_metric, "%s", earlier->best_metric);
     th_host_name(status->host, sizeof status->host);
 }
 

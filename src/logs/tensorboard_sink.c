@@ -17,6 +17,7 @@ typedef struct tensorboard {
     th_outputs *outputs;
     bool in_gpu_folder;
     th_log_file log;
+    json_t *options;
     th_value scalars[TH_MAX_METRICS];
 } tensorboard;
 
@@ -74,10 +75,23 @@ static void add_scalars(tensorboard *self, const char *prefix, const th_record *
     }
 }
 
-static void add_hyperparameters(th_buffer *out, const th_record *record, double seconds) {
-    th_error ignored;
-    json_t *values = th_json_parse(record->data, record->bytes, JSON_DECODE_INT_AS_REAL, &ignored);
-    th_event_add_hyperparameters(out, seconds, values);
+/* The dashboard takes one set, so the options wait for the hyperparameters, under a prefix. */
+static void add_parameters(tensorboard *self, const th_record *record, double seconds) {
+    json_t *values =
+        th_json_parse(record->data, record->bytes, JSON_DECODE_INT_AS_REAL, &(th_error){""});
+    if (strcmp(record->name, "options") == 0) {
+        json_decref(self->options);
+        self->options = values;
+        return;
+    }
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach(self->options, name, value) {
+        char key[64];
+        th_format(key, sizeof key, "trainhooks/%s", name);
+        json_object_set(values, key, value);
+    }
+    th_event_add_hyperparameters(&self->log.pending, seconds, values);
     json_decref(values);
 }
 
@@ -96,7 +110,7 @@ static void add_events(tensorboard *self, const th_record *record) {
         th_event_add_opening(out, (th_event_time){record->step + 1, when.seconds});
         break;
     case TH_RECORD_PARAMETERS:
-        add_hyperparameters(out, record, when.seconds);
+        add_parameters(self, record, when.seconds);
         break;
     case TH_RECORD_STEP:
         add_scalars(self, "", record, when);
@@ -149,7 +163,9 @@ static void flush(void *user) {
 }
 
 static void close_sink(void *user) {
-    th_log_file_close(&((tensorboard *)user)->log);
+    tensorboard *self = user;
+    th_log_file_close(&self->log);
+    json_decref(self->options);
 }
 
 th_any_sink th_tensorboard_sink(th_outputs *outputs, bool in_gpu_folder) {

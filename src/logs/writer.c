@@ -72,13 +72,21 @@ static void let_go(attachment *attached) {
 
 /* A sink's thread. It works on a copy, so that the queue can move on while it is stuck. */
 
-static void deliver(const th_consumer *consumer, const entry *next, int64_t wall_origin_ns) {
+/* The console also shows a launch that has yet to begin writing. */
+static bool is_meant_for(th_consumer *consumer, th_record_kind kind) {
+    consumer->has_started |= kind == TH_RECORD_START;
+    return (kind < TH_RECORD_SAMPLE || consumer->any.log) &&
+           (consumer->has_started || kind == TH_RECORD_END ||
+            consumer->any.role == TH_CONSOLE_SINK);
+}
+
+static void deliver(th_consumer *consumer, const entry *next, int64_t wall_origin_ns) {
     const th_sink *sink = &consumer->any.sink;
     const th_value *values = (const th_value *)(next + 1);
     const char *tail = (const char *)(values + next->count);
     const char *inline_data = tail < (const char *)next + next->bytes ? tail : "\0";
     const char *data = next->attached ? next->attached->bytes : inline_data;
-    if (sink->write && (next->kind < TH_RECORD_SAMPLE || consumer->any.log)) {
+    if (is_meant_for(consumer, next->kind) && sink->write) {
         sink->write(sink->user, &(th_record){.size = sizeof(th_record),
                                              .kind = next->kind,
                                              .step = next->step,

@@ -12,6 +12,7 @@ typedef struct th_consumer {
     th_job job;
     atomic_bool abandoned;
     bool warned;
+    bool has_started; /* it has had TH_RECORD_START */
 
     /* Inside the job's monitor. Positions count bytes since the start. */
     uint64_t taken; /* what lies before this is copied out of the queue */

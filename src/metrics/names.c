@@ -97,6 +97,7 @@ th_slot *th_slot_for(th_metric_names *names, const char *name) {
     }
     slot->metric = metric;
     slot->name = metric->name;
+    slot->role = th_role_of(name);
     slot->written_step = TH_UNSET;
     slot->chosen = th_matches(names->chosen, name);
     names->slots[names->count++] = slot;

@@ -5,6 +5,7 @@
 #include <trainhooks/sinks.h>
 
 #include "control/requests.h"
+#include "formats/roles.h"
 #include "system/buffer.h"
 
 #define TH_MAX_DERIVED 4
@@ -20,11 +21,22 @@ typedef struct th_place {
     size_t index;
 } th_place;
 
+/* What a step has logged under one name, valid while `stamp` is that of the step. */
+typedef struct th_step_sum {
+    uint64_t stamp;
+    double count;
+    double value;
+} th_step_sum;
+
 /* All that the loop's thread knows of one name. */
 typedef struct th_slot {
     const th_metric *metric; /* never changed, only replaced, since sinks read it */
     const char *name;
     bool chosen; /* by log_metrics */
+    th_role role;
+    bool was_logged; /* in this launch */
+    bool was_reported;
+    th_step_sum sum;
     th_place logged;
     th_place reported;
     th_place evaluated;

@@ -6,6 +6,7 @@ bool th_metrics_init(th_metrics *metrics, const th_settings *settings, th_reques
     metrics->names.requests = requests;
     metrics->names.chosen = settings->options.log_metrics;
     metrics->stamp = 1;
+    metrics->step_stamp = 1;
     metrics->loss = th_slot_for(&metrics->names, settings->options.loss_metric);
     metrics->goal = th_slot_for(&metrics->names, settings->goal.metric);
     return metrics->loss && metrics->goal;
@@ -33,13 +34,38 @@ static void set_value(th_metrics *metrics, th_slot *slot, double value) {
     }
 }
 
+static double combine(const th_step_sum *sum, th_reduction reduction, double value) {
+    if (reduction == TH_MAX) {
+        return value > sum->value || isnan(value) ? value : sum->value;
+    }
+    /* A running mean leaves a repeated value, such as a learning rate, as it is to the last bit. */
+    return reduction == TH_SUM || !isfinite(sum->value)
+               ? sum->value + value
+               : sum->value + (value - sum->value) / sum->count;
+}
+
+static void add_value(th_metrics *metrics, th_slot *slot, double value) {
+    th_step_sum *sum = &slot->sum;
+    /* An iteration that overflowed, and so was no step, is no part of the next. */
+    if (sum->stamp == metrics->step_stamp &&
+        (slot->logged.stamp == metrics->stamp || isfinite(sum->value))) {
+        sum->count++;
+        sum->value = combine(sum, slot->metric->reduction, value);
+    } else {
+        metrics->has_new_names |= !slot->was_logged;
+        slot->was_logged = true;
+        *sum = (th_step_sum){metrics->step_stamp, 1, value};
+    }
+    set_value(metrics, slot, sum->value);
+}
+
 void th_log_value(th_metrics *metrics, const char *name, double value) {
     /* A loop logs its names in the same order every step, which spares the search. */
     const th_value *last_time = &metrics->logged[metrics->logged_count];
     bool is_next = name && last_time->metric && strcmp(last_time->metric->name, name) == 0;
     th_slot *slot = is_next ? slot_of(metrics, last_time) : th_slot_for(&metrics->names, name);
     if (slot) {
-        set_value(metrics, slot, value);
+        add_value(metrics, slot, value);
     }
 }
 
@@ -62,7 +88,7 @@ void th_log_values(th_metrics *metrics, const char *name, const double *values, 
     for (size_t i = 0; vector && i < count; i++) {
         th_slot *element = th_element_of(&metrics->names, vector, i);
         if (element) {
-            set_value(metrics, element, values[i]);
+            add_value(metrics, element, values[i]);
         }
     }
 }
@@ -101,6 +127,8 @@ static void report_one(th_metrics *metrics, th_slot *slot, double value) {
         slot->reported = (th_place){metrics->stamp, metrics->reported_count++};
     }
     metrics->reported[slot->reported.index] = (th_value){slot->metric, value};
+    metrics->has_new_names |= !slot->was_reported;
+    slot->was_reported = true;
     slot->latest = value;
     slot->has_latest = true;
 }
@@ -159,7 +187,8 @@ void th_post_means(th_metrics *metrics, th_logs *logs) {
     }
 }
 
-void th_clear_values(th_metrics *metrics) {
+void th_clear_values(th_metrics *metrics, bool step_goes_on) {
+    metrics->step_stamp += !step_goes_on;
     metrics->stamp++;
     metrics->logged_count = 0;
     metrics->reported_count = 0;

@@ -12,6 +12,8 @@ typedef struct th_metrics {
     th_slot *loss;
     th_slot *goal;
     uint64_t stamp;
+    uint64_t step_stamp; /* unlike that, it stays over iterations that are no step */
+    bool has_new_names;
     size_t logged_count;
     size_t reported_count;
     size_t posted_count; /* of the reported ones */
@@ -56,7 +58,8 @@ th_value th_withdraw_written(th_metrics *metrics, int64_t step);
 bool th_post_reported(th_metrics *metrics, th_logs *logs);
 void th_post_means(th_metrics *metrics, th_logs *logs);
 
-void th_clear_values(th_metrics *metrics);
+/* With `step_goes_on`, what is logged next is averaged with what was. */
+void th_clear_values(th_metrics *metrics, bool step_goes_on);
 
 /* Metrics with a reduction. The first fills in `words` for an agreement, and returns how many it
  * takes in all. The second replaces the values after that agreement, and is collective. The third

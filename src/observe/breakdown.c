@@ -8,7 +8,7 @@ void th_start_breakdown(th_breakdown *breakdown, const th_status *last, bool res
     breakdown->now.size = sizeof breakdown->now;
     breakdown->earlier = breakdown->now;
     th_account *earlier = &breakdown->earlier;
-    if (!resumed && strcmp(last->state, "finished") == 0) {
+    if (!resumed && strcmp(last->run.state, "finished") == 0) {
         return; /* that was another run */
     }
     const double *spent = last->breakdown.seconds;

@@ -162,6 +162,12 @@ static th_replay_finding judge(th_replay *replay, point then, double now, th_err
     }
     replay->has_spoken = true;
     describe_step(message, then.step, then.loss, now);
+    if (replay->has_changes) {
+        th_set_error(message,
+                     "%s; unless the changed hyperparameters explain that, some state is not kept",
+                     message->message);
+        return TH_REPLAY_NOISE;
+    }
     th_set_error(message,
                  "this resume is not exact: %s. %s, unless the program or its data has changed; "
                  "`trainhooks test-resume` finds out which",

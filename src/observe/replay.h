@@ -9,8 +9,10 @@
 
 typedef struct th_replay {
     int64_t start_step;
-    bool on_gpu;     /* whose sums differ more from one run to the next */
-    th_buffer first; /* the first attempt's steps and losses */
+    bool is_due;      /* and not loaded yet, since the name of the loss is still to come */
+    bool has_changes; /* of hyperparameters */
+    bool on_gpu;      /* whose sums differ more from one run to the next */
+    th_buffer first;  /* the first attempt's steps and losses */
     size_t next;
 
     int64_t steps;            /* compared so far */

@@ -7,15 +7,16 @@
 #include <trainhooks/metrics.h>
 
 #include "data/sampler.h"
-#include "options/table.h"
+#include "formats/secrets.h"
+#include "options/places.h"
 #include "system/clock.h"
+#include "system/paths.h"
 #include "system/terminal.h"
 #include "system/text.h"
 
 #define PREFIX "TRAINHOOKS_"
 
 enum {
-    MAX_FOLDER_BYTES = 3500, /* leaves room in a path for what lies below it */
     MAX_KEEP_BEST = 1000
 };
 
@@ -39,13 +40,18 @@ static bool resolve_one(th_settings *settings, const th_option *option, const th
     bool overridden = text && *th_skip_spaces(text);
     th_buffer own = {0};
     if (overridden) {
-        th_buffer_print(&settings->overrides, " %s=%s", variable.text, text);
-    } else {
-        text = th_option_given(option, given, &own) ? th_buffer_text(&own) : option->fallback;
+        th_buffer_print(&settings->overrides, " %s=", variable.text);
+        th_add_masked(&settings->overrides, text);
+        th_buffer_add_text(&own, text);
     }
-    if (option->type == TH_TYPE_TEXT && text && !*th_skip_spaces(text)) {
-        text = option->fallback;
+    bool is_given = overridden || th_option_given(option, given, &own);
+    text = th_buffer_text(&own);
+    if (overridden && own.data && !th_is_path_option(option)) {
+        th_unquote(own.data);
     }
+    is_given &= option->type != TH_TYPE_TEXT || *th_skip_spaces(text);
+    text = is_given ? text : option->fallback;
+    settings->given[option - th_option_table] = is_given;
     bool ok = th_option_set(option, &settings->options, text, error) ||
               th_set_error(error, "option %s%s%s%s is \"%.200s\": %s", option->name,
                            overridden ? " (from " : "", overridden ? variable.text : "",
@@ -81,52 +87,11 @@ th_cadence th_cadence_of(const char *text) {
 }
 
 /* The text is our own copy. */
-static char *drop_last_slashes(const char *option) {
+static void drop_last_slashes(const char *option) {
     char *text = (char *)option;
     for (size_t length = strlen(text); length > 1 && text[length - 1] == '/'; length--) {
         text[length - 1] = '\0';
     }
-    return text;
-}
-
-/* Such as s3://bucket/run, or s3:/bucket/run as Python's Path leaves it. */
-static bool is_address(const char *text) {
-    text += strspn(text, "\"'");
-    size_t scheme =
-        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._:");
-    return scheme > 1 && text[0] != '.' && text[scheme - 1] == ':' && text[scheme] == '/';
-}
-
-static bool check_local(const char *option, const char *path, th_error *error) {
-    /* What follows the scheme may hold a password. */
-    return !path || !(is_address(path) || strstr(path, "://")) ||
-           th_set_error(error,
-                        "option %s is the address \"%.*s//...\", and only paths on a file system "
-                        "are supported; give one, like runs/mlp",
-                        option, (int)(strstr(path, ":/") + 1 - path), path);
-}
-
-/* A benchmark gets a folder of its own, so that it can't disturb the training run in `dir`. */
-static bool place_folder(th_settings *settings, th_error *error) {
-    th_options *options = &settings->options;
-    if (!options->dir) {
-        return th_set_error(error, "option dir is missing; name the run folder, like "
-                                   ".dir = \"runs/mlp\" or " PREFIX "DIR=runs/mlp");
-    }
-    char *dir = drop_last_slashes(options->dir);
-    if (settings->benchmark) {
-        th_buffer own = {0};
-        th_buffer_print(&own, "%s/benchmark-%s", dir, options->benchmark);
-        free(dir);
-        options->dir = own.data;
-    }
-    settings->folder = th_absolute(options->dir ? options->dir : "");
-    size_t length = strlen(settings->folder.text);
-    return (length > 0 && length <= MAX_FOLDER_BYTES && options->dir) ||
-           th_set_error(error,
-                        "option dir is \"%.200s\": its whole path must be at most %d bytes, "
-                        "like runs/mlp",
-                        options->dir ? options->dir : "", MAX_FOLDER_BYTES);
 }
 
 static bool measure_epoch(th_settings *settings, int rank, int ranks, th_error *error) {
@@ -219,6 +184,10 @@ static bool check_together(const th_settings *settings, int ranks, th_error *err
            check_name("best_metric", settings->goal.metric, error);
 }
 
+static th_goal goal_of(const th_options *options) {
+    return (th_goal){options->best_metric + strlen("min:"), options->best_metric[1] == 'a'};
+}
+
 bool th_settings_resolve(th_settings *settings, const th_options *given, int rank, int ranks,
                          th_error *error) {
     th_options *options = &settings->options;
@@ -229,8 +198,7 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
             return false;
         }
     }
-    settings->goal =
-        (th_goal){options->best_metric + strlen("min:"), options->best_metric[1] == 'a'};
+    settings->goal = goal_of(options);
     drop_last_slashes(options->gpu_prefix);
     settings->agree_every = th_cadence_of(options->agree_every).amount;
     settings->benchmark = strcmp(options->benchmark, "off") != 0;
@@ -240,11 +208,45 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
         settings->disk_timeout_ns > INT64_MAX / 16) {
         settings->disk_timeout_ns = INT64_MAX / 16;
     }
-    return check_local("dir", options->dir, error) &&
-           check_local("start_from", options->start_from, error) &&
-           check_local("weights_from", options->weights_from, error) &&
-           place_folder(settings, error) && measure_epoch(settings, rank, ranks, error) &&
-           check_epoch_use(settings, error) && check_together(settings, ranks, error);
+    return th_place_paths(options, given->dir, rank, &settings->folder, error) &&
+           measure_epoch(settings, rank, ranks, error) && check_epoch_use(settings, error) &&
+           check_together(settings, ranks, error);
+}
+
+bool th_is_given(const th_settings *settings, const char *name) {
+    return settings->given[th_option_named(name) - th_option_table];
+}
+
+void th_settings_change(th_settings *settings, const char *name, const char *text) {
+    const th_option *option = th_option_named(name);
+    th_options changed = {0};
+    if (!th_option_set(option, &changed, text, &(th_error){""})) {
+        return;
+    }
+    char *field = (char *)&settings->options + option->offset;
+    size_t bytes = th_option_is_string(option) ? sizeof(char *) : sizeof(int64_t);
+    if (th_option_is_string(option)) {
+        th_buffer_add(&settings->replaced, field, bytes);
+    }
+    memcpy(field, (char *)&changed + option->offset, bytes);
+    settings->goal = goal_of(&settings->options);
+}
+
+void th_settings_inherit(th_settings *settings, const json_t *earlier) {
+    static const char *const lasting[] = {"keep_last", "keep_best", "keep_every", "best_metric"};
+    for (size_t i = 0; i < TH_COUNT_OF(lasting); i++) {
+        const th_option *option = th_option_named(lasting[i]);
+        const json_t *value = json_object_get(earlier, option->name);
+        char count[24];
+        th_format(count, sizeof count, "%lld", (long long)json_integer_value(value));
+        const char *text = json_is_string(value) ? json_string_value(value) : count;
+        if (value && !th_is_given(settings, option->name) &&
+            !(option->fallback && strcmp(text, option->fallback) == 0)) {
+            th_settings_change(settings, option->name, text);
+            settings->given[option - th_option_table] = true;
+            th_buffer_print(&settings->inherited, " %s=%s", option->name, text);
+        }
+    }
 }
 
 void th_settings_describe_shared(const th_settings *settings, th_buffer *lines) {
@@ -267,4 +269,6 @@ void th_settings_free(th_settings *settings) {
         }
     }
     th_buffer_free(&settings->overrides);
+    th_buffer_free(&settings->inherited);
+    th_free_all(&settings->replaced);
 }

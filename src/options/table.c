@@ -23,6 +23,8 @@ const th_option th_option_table[] = {
 #undef TH_OPTION
     {0}};
 
+_Static_assert(TH_COUNT_OF(th_option_table) <= TH_MOST_OPTIONS, "raise TH_MOST_OPTIONS");
+
 static const char *const *choices_of(const th_option *option) {
 #define TH_OPTION(name, type, fallback, help)
 #define TH_CHOICES(name, ...)                                                                      \
@@ -68,6 +70,15 @@ static size_t edit_distance(const char *typed, const char *name) {
     return row[length];
 }
 
+const th_option *th_option_named(const char *name) {
+    for (const th_option *option = th_option_table; option->name; option++) {
+        if (strcmp(option->name, name) == 0) {
+            return option;
+        }
+    }
+    return NULL;
+}
+
 const th_option *th_nearest_option(const char *name) {
     const th_option *nearest = th_option_table;
     for (const th_option *option = nearest; option->name; option++) {
@@ -92,7 +103,8 @@ bool th_option_given(const th_option *option, const th_options *given, th_buffer
     }
     if (is_integer(option)) {
         int64_t value = FIELD(int64_t, option, given);
-        th_buffer_print(text, "%lld", value == TH_NONE ? 0 : (long long)value);
+        bool is_none = value == TH_NONE && option->offset == offsetof(th_options, keep_every);
+        th_buffer_print(text, is_none ? "none" : "%lld", value == TH_NONE ? 0 : (long long)value);
         return value != 0;
     }
     if (option->type == TH_TYPE_REAL) {

@@ -28,12 +28,17 @@ typedef struct th_option {
     size_t offset;
 } th_option;
 
+#define TH_MOST_OPTIONS 96
+
 /* Ends with a row that has no name. */
 extern const th_option th_option_table[];
 
 /* Whether the option can be given as text, and so in the environment. */
 bool th_option_is_textual(const th_option *option);
 bool th_option_is_string(const th_option *option);
+
+/* NULL if there is none. */
+const th_option *th_option_named(const char *name);
 
 /* The option whose name is nearest to `name`, case apart. */
 const th_option *th_nearest_option(const char *name);

@@ -11,15 +11,15 @@ static void count_step(th_run *run) {
     progress->busy_ns += progress->step_ns;
     progress->steps_done++;
     progress->repeats = 0;
-    progress->step_samples = loop->samples >= 0 ? loop->samples : run->settings.options.batch_size;
+    progress->step_samples = loop->samples >= 0 ? loop->samples : loop->batch_samples;
+    loop->batch_samples = run->settings.options.batch_size;
     loop->unsent.samples += progress->step_samples > 0 ? (double)progress->step_samples : 0;
     loop->unsent.tokens += loop->tokens > 0 ? (double)loop->tokens : 0;
     loop->samples = TH_UNSET;
     loop->tokens = TH_UNSET;
     loop->step_start_ns = progress->elapsed_ns;
     loop->done_step = progress->step;
-    double loss = 0;
-    if (th_logged_value(&run->metrics, run->metrics.loss, &loss) && isfinite(loss)) {
+    if (run->metrics.logged_count > 0 && th_step_looks_healthy(&run->metrics)) {
         atomic_store_explicit(&run->saver.last_finite_step, progress->step, memory_order_relaxed);
     }
 }
@@ -38,10 +38,18 @@ static void survey_state(th_run *run) {
     th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
 }
 
+static void review_names(th_run *run) {
+    if (run->metrics.has_new_names) {
+        th_review_names(&run->guards, run->saver.leaders.scores.length > 0);
+    }
+}
+
 static void complete_step(th_run *run) {
     th_enter(run, TH_RUNNING_HOOKS);
+    review_names(run);
     count_step(run);
     th_run_hooks(run, TH_AFTER_STEP);
+    review_names(run); /* those that hooks have logged */
     survey_state(run);
 }
 
@@ -51,7 +59,7 @@ static void withdraw_iteration(th_run *run) {
         run->progress.repeats++;
         th_run_hooks(run, TH_AFTER_STEP);
     }
-    th_clear_values(&run->metrics);
+    th_clear_values(&run->metrics, true);
     th_move_to_step(run, run->loop.done_step);
 }
 
@@ -132,7 +140,7 @@ static void end_loop(th_run *run, bool save_is_due) {
     th_decide_requests(run); /* a reporting hook may have failed since */
     th_report_loop_end(run);
     th_conclude_saving(run, save_is_due);
-    th_clear_values(&run->metrics);
+    th_clear_values(&run->metrics, false);
     bool evaluates = (run->timers.at_last & th_bit(TH_EVAL)) || interludes->kept.owed;
     interludes->due_outside_step = run->ending.outcome == TH_FINISHED && evaluates &&
                                    interludes->kept.evaluated_step != run->progress.step;
@@ -156,25 +164,35 @@ static void save_or_end(th_run *run, bool savers_idle, bool save_is_due) {
     }
 }
 
-void th_settle_outside_step(th_run *run) {
+static void agree_outside_step(th_run *run) {
     th_wind_up_interludes(run);
     run->progress.elapsed_ns = th_now(run);
     if (run->interludes.may_rank) {
+        review_names(run);
         th_run_hooks(run, TH_BETWEEN_STEPS);
     }
     check_limit(run);
     agree(run);
+}
+
+static void write_outside_step(th_run *run) {
     th_report_outside_step(run);
     th_request_saves(run);
     th_decide_requests(run);
 }
 
+void th_settle_outside_step(th_run *run) {
+    agree_outside_step(run);
+    write_outside_step(run);
+}
+
 static void cross_first_boundary(th_run *run, bool closing) {
     const th_progress *progress = &run->progress;
     th_agree_on_limit(run);
-    th_report_parameters(run);
-    th_settle_outside_step(run);
+    agree_outside_step(run);
     run->only_looked = th_on_any_rank(&run->group, closing);
+    th_admit_launch(run);
+    write_outside_step(run);
     save_or_end(run, false, false);
     run->interludes.due_outside_step &= run->phase == TH_ENDED;
     run->interludes.may_rank = false;
@@ -207,7 +225,7 @@ static void write_what_came_between(th_run *run) {
 
 static void open_step(th_run *run) {
     th_timers *timers = &run->timers;
-    th_clear_values(&run->metrics);
+    th_clear_values(&run->metrics, run->loop.iteration == TH_STANDS_STILL);
     th_move_to_step(run, run->loop.done_step + 1);
     th_timers_begin_step(timers, &run->progress);
     timers->due |= run->interludes.kept.owed ? th_bit(TH_EVAL) : 0;
@@ -263,7 +281,7 @@ bool th_end_step(th_run *run) {
     if (is_step) {
         th_finish_trace(run);
     }
-    th_clear_values(&run->metrics);
+    th_clear_values(&run->metrics, !is_step);
     run->phase = run->phase == TH_STEPPING ? TH_STEP_ENDED : run->phase;
     return run->phase == TH_STEP_ENDED;
 }

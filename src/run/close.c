@@ -1,5 +1,6 @@
 /* th_close: from wherever the program is, to an outcome that is on the disk. */
 #include "formats/display.h"
+#include "options/places.h"
 #include "run/run.h"
 #include "system/terminal.h"
 
@@ -64,7 +65,7 @@ static bool leave_loop(th_run *run) {
 static th_outcome state_of_run(const th_run *run) {
     bool had_finished = run->started
                             ? run->saver.saved_as_finished
-                            : strcmp(run->logs.outputs.earlier_status.state, "finished") == 0;
+                            : strcmp(run->logs.outputs.earlier_status.run.state, "finished") == 0;
     return run->only_looked && run->ending.outcome == TH_FINISHED && !had_finished
                ? TH_STOPPED
                : run->ending.outcome;
@@ -136,6 +137,9 @@ int th_close(th_run *run, th_error *error) {
     note_isolation(run, is_apart);
     bool sinks_finished = finish_logs(run);
     th_outcome outcome = run->ending.outcome;
+    if (state_of_run(run) == TH_FINISHED && !run->settings.options.read_only) {
+        th_note_finished_folder(run->settings.folder.text);
+    }
     th_error message;
     th_set_error(&message, "%s", outcome == TH_FAILED ? run->ending.reason : "");
     if (error || (message.message[0] && (run->group.rank == 0 || is_apart))) {

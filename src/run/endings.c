@@ -48,6 +48,9 @@ static void decide(th_run *run, const th_ending *ending) {
         run->ending = *ending;
         run->ending.size = sizeof *ending;
     }
+    if (run->settings.options.rehearsal && run->ending.outcome == TH_FINISHED) {
+        run->ending.outcome = TH_STOPPED;
+    }
 }
 
 void th_decide_failure(th_run *run, th_cause cause, const char *reason) {

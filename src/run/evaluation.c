@@ -95,22 +95,6 @@ const th_part *th_eval_gather(th_run *run, const void *data, size_t bytes) {
                              : NULL;
 }
 
-/* A misspelt best_metric would otherwise cost the best model without a word. */
-static void check_goal(th_run *run) {
-    const th_options *options = &run->settings.options;
-    bool chosen = strcmp(options->best_metric, "min:eval/loss") != 0 || options->patience > 0;
-    bool seen = run->metrics.goal->has_latest || run->saver.leaders.scores.length > 0;
-    if (chosen && !seen && run->group.rank == 0 && !run->interludes.warned_of_goal &&
-        !run->settings.benchmark) {
-        run->interludes.warned_of_goal = true;
-        th_warn(
-            run,
-            "best_metric names \"%s\", which has not been logged or evaluated, so nothing ranks "
-            "and patience does nothing; check the name, and eval_every",
-            run->metrics.goal->name);
-    }
-}
-
 void th_eval_end(th_run *run) {
     th_interludes *interludes = &run->interludes;
     if (!require_open(run)) {
@@ -119,7 +103,6 @@ void th_eval_end(th_run *run) {
     bool whole = th_eval_wait(run);
     th_evaluation_end(&run->eval, &run->metrics, &run->group, &run->logs);
     if (whole) {
-        check_goal(run);
         interludes->kept.evaluated_step = run->progress.step;
         interludes->may_rank |= interludes->due_outside_step;
         interludes->due_outside_step = false;
@@ -195,6 +178,6 @@ void th_conclude_evaluations(th_run *run) {
             "th_due(run, TH_EVAL) after the loop",
             (long long)run->progress.step);
     } else if (run->progress.steps_done > 0) {
-        check_goal(run);
+        th_check_goal(&run->guards, run->saver.leaders.scores.length > 0);
     }
 }

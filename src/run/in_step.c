@@ -45,6 +45,12 @@ void th_set_step(th_run *run, int64_t step) {
     }
 }
 
+static void add_count(int64_t *total, int64_t count) {
+    if (count >= 0) {
+        *total = (*total > 0 ? *total : 0) + (count < TH_MAX_COUNT ? count : TH_MAX_COUNT);
+    }
+}
+
 void th_count(th_run *run, int64_t samples, int64_t tokens) {
     if (samples < TH_UNSET || tokens < TH_UNSET) {
         th_request_failure(
@@ -53,8 +59,8 @@ void th_count(th_run *run, int64_t samples, int64_t tokens) {
             (long long)samples, (long long)tokens);
         return;
     }
-    run->loop.samples = samples >= 0 ? samples : run->loop.samples;
-    run->loop.tokens = tokens >= 0 ? tokens : run->loop.tokens;
+    add_count(&run->loop.samples, samples);
+    add_count(&run->loop.tokens, tokens);
 }
 
 size_t th_batch(th_run *run, int64_t *indices) {
@@ -64,7 +70,7 @@ size_t th_batch(th_run *run, int64_t *indices) {
             "th_batch needs an open step, and the options dataset_size and batch_size");
     }
     size_t count = th_sampler_batch(&run->settings.sampler, run->progress.step, indices);
-    th_count(run, (int64_t)count, TH_UNSET);
+    run->loop.batch_samples = (int64_t)count;
     return count;
 }
 

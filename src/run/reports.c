@@ -68,21 +68,6 @@ void th_report_loop_end(th_run *run) {
     th_post(&run->logs, &(th_record){.kind = TH_RECORD_LOOP_END});
 }
 
-void th_report_parameters(th_run *run) {
-    const th_progress *progress = &run->progress;
-    th_buffer text = {0};
-    json_t *launch =
-        json_pack("{s:o*, s:i, s:I}", "steps_per_epoch",
-                  progress->steps_per_epoch > 0 ? json_integer(progress->steps_per_epoch) : NULL,
-                  "ranks", run->group.ranks, "start_step", (json_int_t)progress->start_step);
-    th_add_parameters(&text, &run->parameters, &run->settings.options, launch);
-    if (!text.failed) {
-        th_post_data(&run->logs, TH_RECORD_PARAMETERS, text.data, text.length);
-    }
-    json_decref(launch);
-    th_buffer_free(&text);
-}
-
 void th_finish_trace(th_run *run) {
     if (!run->trace.on || !ranks_are_in_step(run)) {
         return;
@@ -134,7 +119,16 @@ static void compare_loss(th_run *run, void *user) {
     th_replay *replay = user;
     double loss = 0;
     th_error message;
-    if (th_replay_goes_on(replay) && th_logged_value(&run->metrics, run->metrics.loss, &loss)) {
+    if (!(replay->is_due || th_replay_goes_on(replay)) ||
+        !th_logged_value(&run->metrics, run->metrics.loss, &loss)) {
+        return;
+    }
+    if (replay->is_due) {
+        replay->is_due = false;
+        th_replay_load(replay, run->settings.folder.text, run->launch.superseded.name,
+                       run->metrics.loss->name);
+    }
+    if (th_replay_goes_on(replay)) {
         tell_finding(run, th_replay_compare(replay, run->progress.step, loss, &message), &message);
         run->logs.outputs.tallies.replayed_steps = replay->steps;
         run->logs.outputs.tallies.first_difference = replay->first_difference;

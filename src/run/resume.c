@@ -1,4 +1,5 @@
-/* The start of a launch: load the state, take the folder back to it, and tell the hooks. */
+/* The start of a launch: load the state, and tell the hooks. The folder follows only when launch.c
+ * lets it. */
 #include "checkpoint/forecast.h"
 #include "control/topology.h"
 #include "logs/rewind.h"
@@ -17,15 +18,16 @@ static void warn_of_cut_logs(const th_run *run, const th_log_marks *marks) {
     }
 }
 
-/* With no point, all that the folder holds is superseded. */
-static bool rewind_folder(th_run *run, const th_resume_point *point, th_superseded *superseded,
-                          th_error *error) {
+/* Without a checkpoint of its own, all that the folder holds is superseded. */
+static bool rewind_files(th_run *run, th_error *error) {
+    const th_resume_point *point = run->launch.own ? &run->saver.saved.point : NULL;
+    th_superseded *superseded = &run->launch.superseded;
+    *superseded = (th_superseded){.run_folder = run->settings.folder.text};
     if (run->group.rank != 0 || run->settings.options.read_only) {
         return true;
     }
     if (!th_lease_holds(&run->lease)) {
-        return th_set_error(error, "%s has been taken over by another job",
-                            run->settings.folder.text);
+        return !th_has_failed(&run->requests, error);
     }
     if (run->logs.started) { /* the sinks must have written all that they hold */
         th_collect_marks(&run->logs.writer, th_request_marks(&run->logs.writer), &(th_pulse){0},
@@ -39,15 +41,18 @@ static bool rewind_folder(th_run *run, const th_resume_point *point, th_supersed
            th_rewind_logs(point, superseded, error);
 }
 
-bool th_apply_resume_point(th_run *run, th_choice *choice, th_superseded *superseded,
-                           th_error *error) {
-    const th_resume_point *point = &choice->reader.manifest.point;
-    bool is_own = choice->resumed && choice->own;
-    th_saver_wait(&run->saver);
-    if (!th_all_succeeded(&run->group, rewind_folder(run, is_own ? point : NULL, superseded, error),
-                          error)) {
+bool th_rewind_folder(th_run *run, th_error *error) {
+    if (!th_all_succeeded(&run->group, rewind_files(run, error), error)) {
         return false;
     }
+    th_start_logs(&run->logs);
+    th_saver_report(&run->saver);
+    return true;
+}
+
+bool th_apply_resume_point(th_run *run, th_manifest *manifest, th_error *error) {
+    const th_resume_point *point = &manifest->point;
+    th_saver_wait(&run->saver);
     run->loop.done_step = point->step;
     th_move_to_step(run, point->step);
     th_beat(&run->activity, point->step);
@@ -55,12 +60,11 @@ bool th_apply_resume_point(th_run *run, th_choice *choice, th_superseded *supers
     th_memory_load(&run->memory, point->hook_memory, run->started ? "*" : "core, timer");
     th_timers_start(&run->timers, point->step, th_now(run));
     run->started = true;
-    th_start_logs(&run->logs);
-    th_saver_resume(&run->saver, &choice->reader.manifest, is_own);
-    return true;
+    th_saver_resume(&run->saver, manifest, run->launch.own);
+    return !run->launch.writes || th_rewind_folder(run, error);
 }
 
-static void announce(th_run *run, const th_choice *choice, const th_superseded *superseded) {
+static void announce(th_run *run, const th_choice *choice) {
     const th_settings *settings = &run->settings;
     const char *dir = settings->options.dir;
     const char *path = choice->reader.path.text;
@@ -71,23 +75,14 @@ static void announce(th_run *run, const th_choice *choice, const th_superseded *
     if (settings->overrides.length > 0) {
         th_print(run, "from the environment:%s", th_buffer_text(&run->settings.overrides));
     }
-    line.length = 0;
+    if (settings->inherited.length > 0) {
+        th_print(run, "as in the last launch:%s", th_buffer_text(&run->settings.inherited));
+    }
     if (choice->resumed) {
-        th_buffer_print(&line, "resumed at step %lld from %s%s", (long long)run->progress.step,
-                        choice->own ? dir : "",
-                        path + (choice->own ? strlen(settings->folder.text) : 0));
+        th_print(run, "resumed at step %lld from %s%s", (long long)run->progress.step,
+                 choice->own ? dir : "", path + (choice->own ? strlen(settings->folder.text) : 0));
     } else if (path[0]) {
-        th_buffer_print(&line, "starting with the weights of %s", path);
-    } else if (superseded->name[0]) {
-        th_buffer_add_text(&line, "starting anew, with no checkpoint to go on from");
-    }
-    if (superseded->name[0]) {
-        th_buffer_print(&line, "; %s in %s/%s",
-                        choice->own ? "what came later is" : "the earlier run is", dir,
-                        superseded->name);
-    }
-    if (line.length > 0) {
-        th_print(run, "%s", th_buffer_text(&line));
+        th_print(run, "starting with the weights of %s", path);
     }
     if (choice->start_is_spent) {
         th_print(run,
@@ -95,41 +90,6 @@ static void announce(th_run *run, const th_choice *choice, const th_superseded *
                  settings->options.start_from);
     }
     th_buffer_free(&line);
-}
-
-static void warn_of_change(th_run *run, const char *name, int64_t now) {
-    const json_t *before = json_object_get(run->saver.saved.run, name);
-    if (json_is_integer(before) && json_integer_value(before) != now) {
-        th_warn(run,
-                "%s was %lld when the checkpoint was written, and is %lld now, so the data order "
-                "and the epochs are not those of an undisturbed run",
-                name, (long long)json_integer_value(before), (long long)now);
-    }
-}
-
-static void warn_of_changes(th_run *run) {
-    const th_options *options = &run->settings.options;
-    if (run->state.kept.count == 0 && run->state.provider_count == 0) {
-        th_warn(run, "only the step count was restored, since the program keeps no state; name its "
-                     "weights with th_keep, or set checkpoint_every to never");
-    }
-    warn_of_change(run, "seed", options->seed);
-    warn_of_change(run, "dataset_size", options->dataset_size);
-    warn_of_change(run, "samples_per_step",
-                   options->batch_size > 0 ? options->batch_size * run->group.ranks : TH_UNSET);
-}
-
-/* On another number of ranks, or from a checkpoint that the user chose, the steps may differ. */
-static void start_replay(th_run *run, const th_choice *choice, const th_superseded *superseded) {
-    if (!choice->resumed || choice->named) {
-        run->logs.outputs.tallies.replayed_steps = 0;
-        run->logs.outputs.tallies.first_difference = 0;
-    } else if (run->saver.saved.ranks == run->group.ranks) {
-        run->replay.start_step = run->progress.step;
-        run->replay.on_gpu = run->topology.gpus > 0;
-        th_replay_load(&run->replay, superseded->run_folder, superseded->name,
-                       run->metrics.loss->name);
-    }
 }
 
 static void recall_written_names(th_run *run) {
@@ -144,24 +104,25 @@ static void recall_written_names(th_run *run) {
     }
 }
 
-static void start_parts(th_run *run, const th_choice *choice, const th_superseded *superseded) {
+static void start_parts(th_run *run, const th_choice *choice) {
     const th_options *options = &run->settings.options;
     th_interludes *interludes = &run->interludes;
     run->progress.start_step = run->progress.step;
-    announce(run, choice, superseded);
+    run->logs.restored = true;
+    announce(run, choice);
     th_post_held(&run->logs, !choice->resumed);
     if (choice->resumed) {
-        th_clear_values(&run->metrics);
+        th_clear_values(&run->metrics, false);
     }
     if (choice->own) {
         recall_written_names(run);
     }
-    if (run->group.rank == 0 && !options->read_only) {
-        start_replay(run, choice, superseded);
+    if (run->group.rank == 0 && !options->read_only && choice->resumed &&
+        run->state.kept.count == 0 && run->state.provider_count == 0) {
+        th_warn(run, "only the step count was restored, since the program keeps no state; name its "
+                     "weights with th_keep, or set checkpoint_every to never");
     }
-    if (run->group.rank == 0 && !options->read_only && choice->resumed) {
-        warn_of_changes(run);
-    }
+    th_find_leaders(&run->saver.leaders, &run->saver.catalog);
     th_start_breakdown(&run->breakdown, &run->logs.outputs.earlier_status, choice->resumed);
     interludes->kept.owed |=
         options->read_only || (!choice->resumed && options->eval_first && !run->settings.benchmark);
@@ -187,7 +148,6 @@ static bool finish_if_finished(th_run *run, const th_choice *choice) {
         was_raised(metadata, "patience", options->patience)) {
         return false;
     }
-    th_print(run, "this run has finished already; to go on, raise the option that ended it");
     th_end(run, TH_FINISHED, TH_BY_EARLIER_FINISH, reason);
     return true;
 }
@@ -230,16 +190,17 @@ bool th_restore(th_run *run) {
         return run->started && run->ending.outcome != TH_FAILED;
     }
     th_choice choice = {0};
-    th_superseded superseded = {.run_folder = run->settings.folder.text};
     th_error error = {""};
     th_enter(run, TH_RESTORING);
     th_beat(&run->activity, 0);
     th_run_hooks(run, TH_AT_BEGIN);
     run->phase = TH_RESTORED;
-    bool ok =
-        load(run, &choice, &error) && th_apply_resume_point(run, &choice, &superseded, &error);
+    bool ok = load(run, &choice, &error);
+    run->launch = (th_launch){
+        .resumed = choice.resumed, .own = choice.resumed && choice.own, .named = choice.named};
+    ok = ok && th_apply_resume_point(run, &choice.reader.manifest, &error);
     if (ok) {
-        start_parts(run, &choice, &superseded);
+        start_parts(run, &choice);
         ok = get_ready(run, &choice, &error);
     }
     th_reader_close(&choice.reader);

@@ -92,7 +92,7 @@ static bool nap(void *unused) {
 
 static bool lock_folder(th_run *run, th_error *error) {
     const char *folder = run->settings.folder.text;
-    if (!th_make_folder(folder)) {
+    if (!th_make_folders(folder)) {
         return th_file_error(error, "make the run folder (option dir)", folder);
     }
     th_patience patience = {DISK_TIMEOUTS_FOR_A_LOCK * run->settings.disk_timeout_ns, nap, NULL};
@@ -124,11 +124,9 @@ static bool take_folder(th_run *run, th_error *error) {
     if (!th_all_succeeded(&run->group, run->group.rank != 0 || lock_folder(run, error), error)) {
         return false;
     }
-    lease->folder = run->settings.folder.text;
     lease->on_loss = fail_for_takeover;
     lease->user = run;
-    lease->first_seen = th_read_holder(lease->folder);
-    lease->own = lease->first_seen;
+    th_begin_lease(lease, run->settings.folder.text);
     th_broadcast(&run->group, &lease->own, sizeof lease->own, 0);
     run->incidents.folder = lease->folder;
     return true;
@@ -141,12 +139,17 @@ static void connect_parts(th_run *run) {
     run->progress = (th_progress){.size = sizeof(th_progress),
                                   .steps_per_epoch = settings->steps_per_epoch,
                                   .last_step = TH_UNSET};
-    run->loop = (th_loop){.samples = TH_UNSET, .tokens = TH_UNSET};
+    run->loop =
+        (th_loop){.samples = TH_UNSET, .tokens = TH_UNSET, .batch_samples = options->batch_size};
+    run->guards = (th_guards){.settings = &run->settings,
+                              .metrics = &run->metrics,
+                              .logs = &run->logs,
+                              .incidents = &run->incidents};
+    th_hash_command(&run->parameters, NULL, 0);
     run->interludes.kept.evaluated_step = TH_UNSET;
     run->logs.outputs =
         (th_outputs){.folder = settings->folder.text,
                      .shown_folder = options->dir,
-                     .best_metric = settings->goal.metric,
                      .set_apart = options->gpu_own_folder ? options->gpu_prefix : NULL,
                      .lease = &run->lease,
                      .requests = &run->requests};
@@ -163,6 +166,24 @@ static void connect_parts(th_run *run) {
                             .memory = &run->memory,
                             .group = &run->group,
                             .logs = &run->logs};
+}
+
+static bool inherit_options(th_run *run, th_error *error) {
+    th_checkpoint_reader newest = {0};
+    th_buffer text = {0};
+    bool ok = run->group.rank != 0 || th_open_newest(run->settings.folder.text, &newest, error);
+    const json_t *own = json_object_get(newest.manifest.run, "options");
+    if (own) {
+        th_json_add(&text, own, 0);
+    }
+    ok = th_all_succeeded(&run->group, ok, error) &&
+         th_broadcast_buffer(&run->group, &text, 0, error);
+    json_t *earlier = th_json_parse(th_buffer_text(&text), text.length, 0, &(th_error){""});
+    th_settings_inherit(&run->settings, earlier);
+    json_decref(earlier);
+    th_buffer_free(&text);
+    th_reader_close(&newest);
+    return ok;
 }
 
 static bool build(th_run *run, void (*assemble)(th_run *run), th_error *error) {
@@ -194,6 +215,7 @@ static void give_up(th_run *run, th_error *problem, th_error *error) {
 
 th_run *th_create_run(const th_options *options, void (*assemble)(th_run *run), th_error *error) {
     th_error problem = {"no memory for a run"};
+    th_guard_standard_descriptors();
     th_run *run = calloc(1, sizeof *run);
     if (!run) {
         th_deliver_error(&problem, error);
@@ -211,6 +233,7 @@ th_run *th_create_run(const th_options *options, void (*assemble)(th_run *run), 
     enlist(run);
     if (settle_options(run, options, &problem) &&
         th_find_topology(&run->topology, &run->group, &problem) && take_folder(run, &problem) &&
+        inherit_options(run, &problem) &&
         th_all_succeeded(&run->group, build(run, assemble, &problem), &problem)) {
         return run;
     }
@@ -250,7 +273,7 @@ void th_destroy_run(th_run *run, bool sink_is_stuck) {
     th_buffer_free(&run->trace.events);
     pthread_mutex_destroy(&run->trace.mutex);
     th_metrics_free(&run->metrics);
-    json_decref(run->parameters.texts);
+    json_decref(run->parameters.values);
     th_settings_free(&run->settings);
     th_free_all(&run->allocations);
     free(run);

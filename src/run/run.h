@@ -12,6 +12,7 @@
 #include "control/hooks.h"
 #include "control/pollers.h"
 #include "metrics/evaluation.h"
+#include "metrics/guards.h"
 #include "observe/breakdown.h"
 #include "observe/gauges.h"
 #include "observe/replay.h"
@@ -43,7 +44,8 @@ typedef struct th_loop {
     int64_t step_start_ns; /* since th_open, and moved on by each pause */
     int64_t samples;       /* the open step's work on this rank, or TH_UNSET */
     int64_t tokens;
-    th_votes unsent; /* this rank's work since the last agreement */
+    int64_t batch_samples; /* those that th_batch gave, or batch_size */
+    th_votes unsent;       /* this rank's work since the last agreement */
     int64_t until_agreement;
     bool save_wanted; /* the ranks have agreed to save */
     bool logs_grew;   /* records were added outside a step */
@@ -61,12 +63,20 @@ typedef struct th_interludes {
     bool owed_from_start; /* this launch began with one, and has not completed it */
     bool due_outside_step;
     bool may_rank; /* the values outside a step are those of an evaluation that was due */
-    bool warned_of_goal;
     int64_t eval_began_ns;
     bool sampling;
     int64_t sampling_began_ns;
     th_buffer samples; /* Markdown */
 } th_interludes;
+
+/* Where the launch's state came from, and what the launch may do to the folder. */
+typedef struct th_launch {
+    bool resumed;
+    bool own;    /* from a checkpoint in this folder */
+    bool named;  /* by start_from */
+    bool writes; /* it has earned that */
+    th_superseded superseded;
+} th_launch;
 
 struct th_run {
     th_phase phase;
@@ -75,6 +85,7 @@ struct th_run {
     bool only_looked; /* closed before the first step: that ends the launch, not the run */
     th_ending ending;
     th_progress progress;
+    th_launch launch;
     th_loop loop;
     th_interludes interludes;
     th_run_clock clock;
@@ -97,6 +108,7 @@ struct th_run {
     th_pollers pollers;
     th_logs logs;
     th_metrics metrics;
+    th_guards guards;
     th_evaluation eval;
     th_trace trace;
     th_spans spans;
@@ -169,9 +181,27 @@ void th_check_deadline(th_run *run, double end_ns);
 void th_report_step(th_run *run, bool agreed);
 void th_report_outside_step(th_run *run);
 void th_report_loop_end(th_run *run);
-void th_report_parameters(th_run *run);
 void th_finish_trace(th_run *run);
 void th_refresh_breakdown(th_run *run);
+
+/* resume.c. Both are collective. */
+
+/* Takes the step and the hooks' memory to the resume point of a checkpoint whose tensors are
+ * loaded, or to step 0. Once the launch writes, the folder follows. It can run again between two
+ * steps. */
+bool th_apply_resume_point(th_run *run, th_manifest *manifest, th_error *error);
+
+/* Takes the folder and the logs back to that point, and starts the logs. */
+bool th_rewind_folder(th_run *run, th_error *error);
+
+/* launch.c */
+
+/* At the first boundary: refuses another experiment, and lets the launch write if it takes a step
+ * or can harm nothing. Collective. */
+void th_admit_launch(th_run *run);
+
+/* Adds what later launches compare to a manifest's metadata. */
+void th_describe_launch(const th_run *run, json_t *metadata);
 
 /* saving.c */
 
@@ -183,13 +213,6 @@ void th_continue_saving(th_run *run, bool savers_idle, bool periodic);
 
 /* After the loop's last agreement: makes the closing save, and waits for it. Collective. */
 void th_conclude_saving(th_run *run, bool periodic);
-
-/* resume.c */
-
-/* Takes the folder, the logs, the step and the hooks' memory to the resume point of a checkpoint
- * whose tensors are loaded, or to step 0. It can run again between two steps. Collective. */
-bool th_apply_resume_point(th_run *run, th_choice *choice, th_superseded *superseded,
-                           th_error *error);
 
 /* evaluation.c */
 

@@ -23,6 +23,13 @@ static json_t *collect_scores(const th_run *run) {
             json_object_set_new(scores, value->metric->name, json_real(value->value));
         }
     }
+    for (size_t i = 0; scores_count(run) && i < run->metrics.logged_count; i++) {
+        const th_value *value = &run->metrics.logged[i];
+        if (run->metrics.names.slots[value->metric->index]->role.as_score &&
+            isfinite(value->value)) {
+            json_object_set_new(scores, value->metric->name, json_real(value->value));
+        }
+    }
     if (isfinite(score_of(run))) {
         json_object_set_new(scores, run->metrics.goal->name, json_real(score_of(run)));
     }
@@ -46,22 +53,29 @@ static json_t *count_or_null(int64_t count) {
 }
 
 static bool has_finished(const th_run *run) {
-    return run->only_looked ? run->saver.saved_as_finished
-                            : run->decided && run->ending.outcome == TH_FINISHED;
+    /* A limit below the step that the run has reached is that of another command. */
+    bool is_past_limit = run->progress.steps_done == 0 && run->progress.last_step >= 0 &&
+                         run->progress.step > run->progress.last_step;
+    return run->only_looked || is_past_limit ? run->saver.saved_as_finished
+                                             : run->decided && run->ending.outcome == TH_FINISHED;
 }
 
 static json_t *collect_metadata(const th_run *run) {
     const th_options *options = &run->settings.options;
-    int64_t samples_per_step =
-        options->batch_size > 0 ? options->batch_size * run->group.ranks : TH_UNSET;
-    return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "finished",
-                     th_json_text(has_finished(run) ? run->ending.reason : NULL), "last_step",
-                     count_or_null(run->progress.last_step), "more_steps",
-                     count_or_null(options->more_steps), "patience",
-                     count_or_null(options->patience), "start_from",
-                     th_json_text(options->start_from), "seed", count_or_null(options->seed),
-                     "dataset_size", count_or_null(options->dataset_size), "samples_per_step",
-                     count_or_null(samples_per_step), "written", names_written(run));
+    json_t *metadata = json_pack("{s:o, s:o, s:o, s:o, s:o}", "finished",
+                                 th_json_text(has_finished(run) ? run->ending.reason : NULL),
+                                 "last_step", count_or_null(run->progress.last_step), "more_steps",
+                                 count_or_null(options->more_steps), "patience",
+                                 count_or_null(options->patience), "written", names_written(run));
+    if (run->decided && run->ending.cause == TH_BY_PATIENCE) {
+        json_object_set_new(metadata, "by_patience", json_true());
+    }
+    th_describe_launch(run, metadata);
+    if (run->progress.steps_done == 0 && run->saver.saved_as_finished && has_finished(run)) {
+        json_object_update(metadata, run->saver.saved.run); /* how it ended stays as it was */
+        json_object_set_new(metadata, "written", names_written(run));
+    }
+    return metadata;
 }
 
 static void start_save(th_run *run, bool periodic) {
@@ -72,6 +86,7 @@ static void start_save(th_run *run, bool periodic) {
                                               : 0,
                            .periodic = periodic,
                            .as_finished = has_finished(run),
+                           .prunes = progress->steps_done > 0,
                            .score = score_of(run)};
     if (run->group.rank == 0) {
         order.scores = collect_scores(run);

@@ -1,7 +1,6 @@
 /* The calls that add to a run before its loop, and those that only ask. Each goes to one part. */
 #include "control/topology.h"
 #include "data/sampler.h"
-#include "formats/number.h"
 #include "observe/standard_gauges.h"
 #include "run/run.h"
 #include "system/sized_structs.h"
@@ -98,7 +97,7 @@ void th_watch(th_run *run, int64_t interval_ns, void (*poll)(th_run *run, void *
              &error);
 }
 
-static void add_parameter(th_run *run, const char *name, th_buffer *json) {
+static void add_parameter(th_run *run, const char *name, double number, const char *text) {
     th_error error;
     if (run->phase >= TH_STEPPING) {
         th_request_failure(
@@ -106,21 +105,20 @@ static void add_parameter(th_run *run, const char *name, th_buffer *json) {
             "the hyperparameter \"%.200s\" comes after the first step; record it before",
             name ? name : "");
     } else if (th_check_name(&run->metrics.names, name)) {
-        th_check(run, th_set_parameter(&run->parameters, name, json, &error), &error);
+        th_check(run, th_set_parameter(&run->parameters, name, number, text, &error), &error);
     }
-    th_buffer_free(json);
 }
 
 void th_parameter(th_run *run, const char *name, double value) {
-    th_buffer json = {0};
-    th_add_json_number(&json, value);
-    add_parameter(run, name, &json);
+    add_parameter(run, name, value, NULL);
 }
 
 void th_parameter_text(th_run *run, const char *name, const char *value) {
-    th_buffer json = {0};
-    th_json_add_text(&json, value ? value : "");
-    add_parameter(run, name, &json);
+    add_parameter(run, name, 0, value ? value : "");
+}
+
+void th_set_command(th_run *run, const char *words, size_t bytes) {
+    th_hash_command(&run->parameters, words, bytes);
 }
 
 const char *th_version(void) {

@@ -101,7 +101,7 @@ bool th_sync_path(const char *path) {
     return th_close_file(file, fsync(file) == 0 || errno == EINVAL);
 }
 
-static bool make_one_folder(const char *path) {
+bool th_make_folder(const char *path) {
     if (th_is_folder(path)) {
         return true;
     }
@@ -112,20 +112,30 @@ static bool make_one_folder(const char *path) {
     return th_sync_path(th_join(path, "..").text) || errno == EACCES;
 }
 
-bool th_make_folder(const char *path) {
+bool th_make_folders(const char *path) {
     if (th_is_folder(path)) {
         return true;
     }
     th_path partial = th_absolute(path);
     for (char *slash = strchr(partial.text, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        bool made = slash == partial.text || make_one_folder(partial.text);
+        bool made = slash == partial.text || th_make_folder(partial.text);
         *slash = '/';
         if (!made) {
             return false;
         }
     }
-    return make_one_folder(partial.text);
+    return th_make_folder(partial.text);
+}
+
+void th_guard_standard_descriptors(void) {
+    int file = open("/dev/null", O_RDWR);
+    while (file >= 0 && file <= STDERR_FILENO) {
+        file = open("/dev/null", O_RDWR);
+    }
+    if (file >= 0) {
+        close(file);
+    }
 }
 
 bool th_write_at(int file, const void *data, size_t bytes, uint64_t offset) {

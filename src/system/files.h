@@ -20,8 +20,14 @@ bool th_file_error(th_error *error, const char *action, const char *path);
 bool th_exists(const char *path);
 bool th_is_folder(const char *path);
 
-/* Makes a folder and its parents, durably. Others may be making it at the same time. */
+/* Makes a folder, durably. Others may be making it at the same time. Only the second makes its
+ * parents too, and so is never used inside a run folder, which may have been moved away. */
 bool th_make_folder(const char *path);
+bool th_make_folders(const char *path);
+
+/* Opens /dev/null as standard input, output or error where one is closed. The next file that we
+ * open would otherwise get its number, and with it all that is printed. */
+void th_guard_standard_descriptors(void);
 
 /* Makes a network file system look again, where it would go by what it remembers of the names in a
  * folder that another host has changed. */

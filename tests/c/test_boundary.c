@@ -46,7 +46,7 @@ static void expect_cause(th_run *run, double loss, th_cause cause, const char *n
     close_with(run, (int)ending->outcome);
     th_status status;
     assert_true(th_read_status("run", &status));
-    assert_string_equal(status.cause, name);
+    assert_string_equal(status.run.cause, name);
 }
 
 CASE(each_ending_has_its_cause) {
@@ -74,13 +74,13 @@ CASE(a_resume_point_can_be_applied_in_a_live_run) {
     take_steps(run, &weight, 5);
 
     th_error error;
-    th_choice choice = {.resumed = true, .own = true};
-    th_superseded superseded = {.run_folder = th_folder(run)};
+    th_checkpoint_reader reader;
+    run->launch.own = true;
     th_saver_wait(&run->saver);
-    assert_int_equal(th_reader_open(&choice.reader, "run/checkpoints/step-0000000003", 3, &error),
+    assert_int_equal(th_reader_open(&reader, "run/checkpoints/step-0000000003", 3, &error),
                      TH_SOUND);
-    assert_true(th_apply_resume_point(run, &choice, &superseded, &error));
-    th_reader_close(&choice.reader);
+    assert_true(th_apply_resume_point(run, &reader.manifest, &error));
+    th_reader_close(&reader);
     assert_near(weight, 3);
     take_steps(run, &weight, 3);
     close_with(run, TH_FINISHED);

@@ -27,14 +27,14 @@ CASE(looking_at_a_run_leaves_its_state) {
     take_steps(OPEN(.max_steps = 5, .stop_at = 2), 75);
     for (int restores = 0; restores < 2; restores++) {
         look(restores);
-        assert_string_equal(status().state, "stopped");
+        assert_string_equal(status().run.state, "stopped");
         assert_int_equal(status().step, 2);
     }
     assert_null(strstr(console(), "finished"));
     take_steps(OPEN(.max_steps = 5), 0);
     for (int restores = 0; restores < 2; restores++) {
         look(restores);
-        assert_string_equal(status().state, "finished");
+        assert_string_equal(status().run.state, "finished");
     }
 }
 

@@ -17,7 +17,8 @@ static const struct {
     {"Evaluation and early stopping",
      {"best_metric", "patience", "min_delta", "eval_first", "samples_every"}},
     {"Saving checkpoints", {"keep_last", "keep_best", "keep_every", "snapshot_mib"}},
-    {"Rolling back and fine-tuning", {"start_from", "weights_from", "weights_skip", "read_only"}},
+    {"Rolling back and fine-tuning",
+     {"allow_changes", "start_from", "weights_from", "weights_skip", "read_only"}},
     {"Logs and the console",
      {"loss_metric", "log_metrics", "perplexity", "console_every", "console_metrics", "quiet"}},
     {"Failures and signals", {"on_nonfinite", "stuck_after", "disk_timeout", "leave_signals"}},
@@ -28,7 +29,7 @@ static const struct {
     {"GPU and host monitoring",
      {"host_every", "gpu_log_every", "gpu_query_every", "gpu_window", "gpu_stats", "gpu_devices",
       "gpu_prefix", "gpu_console", "gpu_own_folder"}},
-    {"Testing", {"stop_at", "clock"}}};
+    {"Testing", {"stop_at", "rehearsal", "clock"}}};
 
 static int times_listed(const th_option *option) {
     int times = 0;
@@ -38,15 +39,6 @@ static int times_listed(const th_option *option) {
         }
     }
     return times;
-}
-
-static const th_option *option_named(const char *name) {
-    for (const th_option *option = th_option_table; option->name; option++) {
-        if (strcmp(option->name, name) == 0) {
-            return option;
-        }
-    }
-    return NULL;
 }
 
 static void print_row(const th_option *option) {
@@ -69,7 +61,7 @@ int main(void) {
         printf("\n## %s\n\n| Option | Type | Default | Meaning |\n|---|---|---|---|\n",
                groups[i].title);
         for (const char *const *name = groups[i].names; *name; name++) {
-            const th_option *option = option_named(*name);
+            const th_option *option = th_option_named(*name);
             if (!option) {
                 fprintf(stderr, "%s is not an option\n", *name);
                 return 1;
