@@ -213,6 +213,12 @@ static bool mark_unfinished(const char *checkpoint) {
 bool th_begin_checkpoint(const char *checkpoint) {
     th_path parent = th_absolute(checkpoint);
     *strrchr(parent.text, '/') = '\0';
+    th_path run_folder = parent;
+    *strrchr(run_folder.text, '/') = '\0';
+    if (!th_is_folder(run_folder.text)) {
+        errno = ENOTDIR; /* ENOENT would be taken for a network's delay, and waited out */
+        return false;
+    }
     return th_make_folder(parent.text) && th_make_folder(checkpoint) && mark_unfinished(checkpoint);
 }
 

@@ -166,7 +166,7 @@ const char *checkpoints(void) {
 }
 
 void make_folder(const char *path) {
-    assert_true(th_make_folder(path));
+    assert_true(th_make_folders(path));
 }
 
 void write_text(const char *path, const char *text) {

@@ -34,7 +34,9 @@ CASE(so_does_one_that_the_program_finished) {
     }
     close_with(run, 0);
     assert_int_equal(steps_until(OPEN(.max_steps = 10), 0, 0), 0);
-    assert_int_equal(count_in(console(), "good enough"), 2);
+    assert_int_equal(count_in(console(), "good enough"), 3);
+    assert_has(console(), "warning: this run has finished already, at step 1 (good enough)");
+    assert_has(console(), "set more_steps, like 9");
     assert_int_equal(steps_until(OPEN(.max_steps = 11), 0, 0), 10);
 }
 

@@ -51,11 +51,15 @@ CASE(values_in_any_order_land_under_their_own_names) {
         for (int i = 0; i < NAMES; i++) {
             expected[th_step(run)][i] = ABSENT;
         }
+        double totals[NAMES] = {0};
+        int counts[NAMES] = {0};
         for (uint64_t left = next_random(&seed) % 9; left > 0; left--) {
             uint64_t which = next_random(&seed) % NAMES;
             snprintf(name, sizeof name, "m%d", (int)which);
-            expected[th_step(run)][which] = (double)(next_random(&seed) % 1000);
-            th_log(run, which == 0 ? "m0" : name, expected[th_step(run)][which]);
+            double value = (double)(next_random(&seed) % 1000);
+            totals[which] += value;
+            expected[th_step(run)][which] = totals[which] / ++counts[which];
+            th_log(run, which == 0 ? "m0" : name, value);
         }
     }
     close_with(run, 0);

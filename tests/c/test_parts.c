@@ -166,11 +166,12 @@ CASE(a_stuck_sink_holds_up_no_other) {
     assert_true(th_writer_start(writer, &given.error) &&
                 th_writer_add(writer, stuck, &given.error) &&
                 th_writer_add(writer, lively, &given.error));
+    th_writer_post(writer, &(th_record){.kind = TH_RECORD_START});
     for (int step = 1; step <= 100; step++) {
         th_writer_post(writer, &(th_record){.kind = TH_RECORD_STEP, .step = step});
     }
     assert_true(th_await_consumer(&writer->consumers[1], writer->put, &(th_pulse){0}));
-    assert_int_equal(count, 100);
+    assert_int_equal(count, 101);
     sem_post(&gate);
     tear_down();
     assert_int_equal(given.logs.outputs.tallies.dropped, 0);

@@ -54,7 +54,7 @@ CASE(what_a_reporting_hook_logs_is_written) {
         }
         close_with(run, 0);
         assert_near(recorded(TH_RECORD_STEP, 2 + 2 * i, "late"), 2 + 2 * i);
-        assert_near(recorded(TH_RECORD_STEP, 2 + 2 * i, "loss"), 7);
+        assert_near(recorded(TH_RECORD_STEP, 2 + 2 * i, "loss"), (1 + 7) / 2.0);
         assert_near(recorded(TH_RECORD_EPOCH, i, "late"), 1.5 + 2 * i);
     }
 }

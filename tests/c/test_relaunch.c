@@ -1,0 +1,206 @@
+/* What a launch may do to a folder that holds an earlier one. */
+#include <unistd.h>
+
+#include "folder/status_file.h"
+#include "harness.h"
+#include "system/files.h"
+
+static double weight;
+
+typedef struct launch {
+    th_options options;
+    double rate;
+    const char *command;
+} launch;
+
+#define LAUNCH(rate, command, ...)                                                                 \
+    ((launch){TH_OPTIONS(.dir = "run", .clock = fake_clock, __VA_ARGS__), rate, command})
+
+static th_run *start(launch given) {
+    th_run *run = open_recorded(given.options);
+    th_set_command(run, given.command, strlen(given.command) + 1);
+    th_parameter(run, "lr", given.rate);
+    th_parameter(run, "steps", (double)given.options.max_steps);
+    weight = 0;
+    keep_number(run, "weight", &weight);
+    return run;
+}
+
+/* The score is best at step 4. */
+static const char *train(launch given, int code) {
+    th_run *run = start(given);
+    while (th_next(run)) {
+        weight += given.rate;
+        th_log(run, "loss", weight);
+        if (th_step(run) % 2 == 0) {
+            th_log(run, "val_loss", fabs((double)th_step(run) - 4));
+        }
+    }
+    return close_with(run, code);
+}
+
+static th_status status(void) {
+    th_status found;
+    assert_true(th_read_status("run", &found));
+    return found;
+}
+
+CASE(another_seed_is_refused_even_under_the_same_command) {
+    train(LAUNCH(1, "a", .max_steps = 9, .seed = 1, .stop_at = 3), TH_STOPPED);
+    const char *refusal = train(LAUNCH(1, "a", .max_steps = 9, .seed = 2), TH_FAILED);
+    assert_has(refusal, "seed was 1 and is 2");
+    assert_has(refusal,
+               "use another dir, or go on with the changes by setting allow_changes to \"seed\"");
+    assert_string_equal(status().run.state, "stopped");
+    assert_string_equal(status().launch.cause, "other_experiment");
+    train(LAUNCH(1, "a", .max_steps = 9, .seed = 2, .allow_changes = "seed"), TH_FINISHED);
+}
+
+CASE(a_hyperparameter_is_refused_once_finished_or_under_another_command) {
+    train(LAUNCH(0.1, "a", .max_steps = 9, .stop_at = 3), TH_STOPPED);
+    assert_has(train(LAUNCH(0.3, "b", .max_steps = 9), TH_FAILED), "lr was 0.1 and is 0.3");
+    train(LAUNCH(0.1, "b", .max_steps = 9), TH_FINISHED);
+    assert_has(train(LAUNCH(0.3, "b", .max_steps = 9), TH_FAILED), "lr was 0.1 and is 0.3");
+    assert_string_equal(status().run.state, "finished");
+    /* "steps" is max_steps by another name. */
+    train(LAUNCH(0.1, "c", .max_steps = 12), TH_FINISHED);
+    assert_int_equal(status().step, 12);
+}
+
+CASE(a_change_that_goes_through_is_announced_and_keeps_what_came_before) {
+    train(LAUNCH(1, "a", .max_steps = 30, .stop_at = 7, .checkpoint_every = "1", .keep_last = 1),
+          TH_STOPPED);
+    train(LAUNCH(2, "a", .max_steps = 30, .stop_at = 15, .checkpoint_every = "1",
+                 .keep_best = TH_NONE),
+          TH_STOPPED);
+    assert_has(console(), "changed: from step 8 on, lr was 1.0 and is 2.0");
+    train(LAUNCH(3, "a", .max_steps = 30, .checkpoint_every = "1"), TH_FINISHED);
+    assert_near(weight, 7 + 2 * 8 + 3 * 15);
+    assert_string_equal(checkpoints(), "4 7 29 30");
+}
+
+CASE(the_id_of_the_job_is_no_part_of_the_command) {
+    setenv("SLURM_JOB_ID", "41", 1);
+    train(LAUNCH(41, "--name=run-41", .max_steps = 9, .stop_at = 3), TH_STOPPED);
+    setenv("SLURM_JOB_ID", "42", 1);
+    train(LAUNCH(42, "--name=run-42", .max_steps = 9), TH_FINISHED);
+    unsetenv("SLURM_JOB_ID");
+}
+
+CASE(a_launch_without_a_step_supersedes_nothing) {
+    train(LAUNCH(1, "a", .max_steps = 9), TH_FINISHED);
+    th_run *run = start(LAUNCH(1, "a", .start_from = "best"));
+    assert_true(th_restore(run));
+    assert_near(weight, 4);
+    close_with(run, TH_FINISHED);
+    train(LAUNCH(1, "a", .start_from = "best", .max_steps = 4, .keep_last = 1), TH_FINISHED);
+    assert_string_equal(checkpoints(), "2 4 9");
+    assert_false(th_exists("run/superseded"));
+    assert_true(status().step == 9 && strcmp(status().run.state, "finished") == 0);
+}
+
+CASE(a_launch_that_takes_no_step_says_how_to_go_on) {
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 3, .more_steps = 5, .quiet = true), TH_FINISHED);
+    assert_has(console(), "(reached max_steps), so no step is taken; to go on, raise that option");
+}
+
+CASE(retention_lasts_until_it_is_set_anew) {
+    train(LAUNCH(1, "a", .max_steps = 5, .checkpoint_every = "1", .keep_last = 9), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 6, .checkpoint_every = "1"), TH_FINISHED);
+    assert_string_equal(checkpoints(), "1 2 3 4 5 6");
+    assert_has(console(), "as in the last launch: keep_last=9");
+    train(LAUNCH(1, "a", .max_steps = 7, .checkpoint_every = "1", .keep_last = 2), TH_FINISHED);
+    assert_string_equal(checkpoints(), "4 6 7");
+}
+
+CASE(weights_without_a_manifest_are_superseded_and_an_unfinished_save_is_cleared) {
+    train(LAUNCH(1, "a", .max_steps = 3, .checkpoint_every = "1"), TH_FINISHED);
+    assert_true(unlink("run/checkpoints/step-0000000001/manifest.json") == 0 &&
+                unlink("run/checkpoints/step-0000000003/manifest.json") == 0);
+    make_folder("run/checkpoints/step-0000000004");
+    write_text("run/checkpoints/step-0000000004/state.safetensors", "cut short");
+    write_text("run/checkpoints/step-0000000004/manifest.json.tmp", "");
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    assert_true(th_exists("run/checkpoints/step-0000000001/state.safetensors"));
+    assert_true(th_exists("run/superseded/0001/step-0000000003/state.safetensors"));
+    assert_false(th_exists("run/checkpoints/step-0000000004") ||
+                 th_exists("run/superseded/0001/step-0000000004"));
+    assert_has(console(), "step-0000000003 has no manifest.json");
+}
+
+CASE(a_job_whose_folder_was_moved_makes_no_other) {
+    th_run *run =
+        start(LAUNCH(1, "a", .max_steps = 999, .checkpoint_every = "1", .trace_every = "1"));
+    while (th_next(run)) {
+        if (th_step(run) == 3) {
+            assert_int_equal(rename("run", "moved"), 0);
+            th_incident(run, "something to log");
+        }
+    }
+    assert_has(close_with(run, TH_FAILED), "was moved or deleted");
+    assert_false(th_exists("run"));
+}
+
+CASE(start_from_is_spent_however_it_is_spelt) {
+    const char *const spellings[] = {"4", "step-4", "./run//checkpoints/step-0000000004/",
+                                     "checkpoints/step-0000000004"};
+    train(LAUNCH(1, "a", .max_steps = 6), TH_FINISHED);
+    for (int i = 0; i < 4; i++) {
+        train(LAUNCH(1, "a", .max_steps = 7 + i, .start_from = spellings[i]), TH_FINISHED);
+        assert_int_equal(count_in(console(), "took effect in an earlier launch"), i);
+    }
+}
+
+static const char *folder_of(const char *dir) {
+    static th_path folder;
+    th_run *run = th_open(&TH_OPTIONS(.dir = dir), NULL);
+    assert_non_null(run);
+    folder = th_absolute(th_folder(run));
+    close_with(run, TH_FINISHED);
+    return folder.text + strlen(th_absolute("").text);
+}
+
+CASE(a_folder_is_taken_as_it_was_meant) {
+    setenv("HOME", th_absolute("home").text, 1);
+    assert_string_equal(folder_of("~/a"), "home/a");
+    assert_string_equal(folder_of(" \"~/b c/\" "), "home/b c");
+    assert_string_equal(folder_of("'d'"), "d");
+    assert_has(refusal_of(&TH_OPTIONS(.dir = "\"e")), "stray quote");
+    assert_has(refusal_of(&TH_OPTIONS(.dir = "$SCRATCH/f")), "no shell has replaced");
+    make_folder("./~/old");
+    assert_has(refusal_of(&TH_OPTIONS(.dir = "~/old")), "a folder has that very name");
+    unsetenv("HOME");
+}
+
+CASE(the_variable_gives_its_folder_to_one_run) {
+    setenv("TRAINHOOKS_DIR", "given", 1);
+    assert_string_equal(folder_of("first"), "given");
+    assert_string_equal(folder_of("./first/"), "given");
+    assert_has(refusal_of(&TH_OPTIONS(.dir = "second")), "an earlier run of this process has used");
+    unsetenv("TRAINHOOKS_DIR");
+}
+
+CASE(a_rehearsal_never_finishes) {
+    train(LAUNCH(1, "a", .max_steps = 3, .rehearsal = true), TH_STOPPED);
+    assert_string_equal(status().run.cause, "limit");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(another_seed_is_refused_even_under_the_same_command),
+        TEST(a_hyperparameter_is_refused_once_finished_or_under_another_command),
+        TEST(a_change_that_goes_through_is_announced_and_keeps_what_came_before),
+        TEST(the_id_of_the_job_is_no_part_of_the_command),
+        TEST(a_launch_without_a_step_supersedes_nothing),
+        TEST(a_launch_that_takes_no_step_says_how_to_go_on),
+        TEST(retention_lasts_until_it_is_set_anew),
+        TEST(weights_without_a_manifest_are_superseded_and_an_unfinished_save_is_cleared),
+        TEST(a_job_whose_folder_was_moved_makes_no_other),
+        TEST(start_from_is_spent_however_it_is_spelt),
+        TEST(a_folder_is_taken_as_it_was_meant),
+        TEST(the_variable_gives_its_folder_to_one_run),
+        TEST(a_rehearsal_never_finishes),
+    };
+    return cmocka_run_group_tests(tests, clear_environment, NULL);
+}
