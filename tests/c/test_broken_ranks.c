@@ -25,7 +25,7 @@ static int64_t newest_seen;
 static int collectives_in_all;
 
 static void look_for_manifests(void) {
-    for (int64_t step = newest_seen + 1; rank == 0 && step <= 7; step++) {
+    for (int64_t step = newest_seen + 1; step <= 7; step++) {
         char path[64];
         snprintf(path, sizeof path, "run/checkpoints/step-%010d/manifest.json", (int)step);
         newest_seen = th_exists(path) ? step : newest_seen;
@@ -37,7 +37,9 @@ static bool all_gather(void *user, const void *mine, void *all, size_t bytes) {
     if (++collectives >= breaks_at) {
         usleep(10000); /* a saver that can still commit does so */
     }
-    look_for_manifests();
+    if (rank == 0) {
+        look_for_manifests();
+    }
     if (collectives > breaks_at) {
         return false;
     }
