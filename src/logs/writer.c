@@ -101,28 +101,32 @@ static void flush(th_consumer *consumer) {
     }
 }
 
-static void deliver_batch(th_consumer *consumer, const th_buffer *batch) {
+/* Stops after POLL_NS, so that a slow sink makes room in the queue as it goes, and the loop never
+ * waits for a whole batch. The rest stays in the batch. Returns the span of what it delivered. */
+static uint64_t deliver_batch(th_consumer *consumer, th_buffer *batch) {
     const th_writer *writer = consumer->writer;
     /* Dates follow the host's clock, also where that is set during the run. */
     int64_t wall_origin_ns =
         writer->clock->read ? writer->opened_wall_ns : th_wall_ns() - th_elapsed_ns(writer->clock);
-    int64_t flushed_ns = th_pulse_beat(&consumer->job.pulse);
-    for (size_t offset = 0; offset < batch->length && !consumer->abandoned;) {
+    int64_t until_ns = th_pulse_beat(&consumer->job.pulse) + POLL_NS;
+    uint64_t span = 0;
+    size_t offset = 0;
+    while (offset < batch->length && !consumer->abandoned &&
+           th_pulse_beat(&consumer->job.pulse) < until_ns) {
         const entry *next = (const entry *)(const void *)(batch->data + offset);
         offset += next->bytes;
+        span += next->span;
         deliver(consumer, next, wall_origin_ns);
-        if (th_pulse_beat(&consumer->job.pulse) - flushed_ns > POLL_NS) {
-            flush(consumer);
-            flushed_ns = th_pulse_beat(&consumer->job.pulse);
-        }
     }
+    batch->length -= offset;
+    memmove(batch->data, batch->data + offset, batch->length);
+    return span;
 }
 
-/* Inside the monitor. Without a batch, the records are dropped. Returns how many it took. */
-static int64_t take(th_consumer *consumer, th_buffer *batch) {
-    int64_t count = 0;
-    for (uint64_t end = consumer->writer->published;
-         consumer->taken < end && !(batch && batch->length >= BATCH_BYTES); count++) {
+/* Inside the monitor. Without a batch, the records are dropped. */
+static void take(th_consumer *consumer, th_buffer *batch) {
+    uint64_t end = consumer->writer->published;
+    while (consumer->taken < end && !(batch && batch->length >= BATCH_BYTES)) {
         entry next;
         copy_out(consumer->writer, consumer->taken, &next, sizeof next);
         char *space = batch ? th_buffer_reserve(batch, next.bytes) : NULL;
@@ -135,22 +139,21 @@ static int64_t take(th_consumer *consumer, th_buffer *batch) {
         }
         consumer->taken += next.span;
     }
-    return count;
 }
 
 /* Returns false once the loop has posted its last record, and that was delivered. */
-static bool next_batch(th_consumer *consumer, th_buffer *batch, int64_t pause_ns) {
+static bool next_batch(th_consumer *consumer, th_buffer *batch, uint64_t span, int64_t pause_ns) {
     th_monitor *monitor = &consumer->job.monitor;
     th_monitor_enter(monitor);
-    consumer->delivered = consumer->taken;
+    consumer->delivered = batch->length > 0 ? consumer->delivered + span : consumer->taken;
     th_monitor_leave_changed(monitor);
     th_monitor_enter(monitor);
-    if (batch->length < BATCH_BYTES && !consumer->woken && !consumer->closing) {
+    if (batch->length == 0 && !consumer->woken && !consumer->closing) {
         th_monitor_wait(monitor, pause_ns);
     }
-    consumer->woken = false;
-    batch->length = 0;
-    bool goes_on = take(consumer, batch) > 0 || !consumer->closing;
+    take(consumer, batch);
+    consumer->woken = batch->length >= BATCH_BYTES;
+    bool goes_on = batch->length > 0 || !consumer->closing;
     th_monitor_leave_changed(monitor);
     return goes_on && !consumer->abandoned;
 }
@@ -159,9 +162,10 @@ static void consume(void *argument) {
     th_consumer *consumer = argument;
     th_buffer batch = {0};
     int64_t record_ns = 0;
-    for (int64_t pause_ns = POLL_NS; next_batch(consumer, &batch, pause_ns);) {
-        deliver_batch(consumer, &batch);
-        record_ns = batch.length > 0 ? th_monotonic_ns() : record_ns;
+    uint64_t span = 0;
+    for (int64_t pause_ns = POLL_NS; next_batch(consumer, &batch, span, pause_ns);) {
+        span = batch.length > 0 ? deliver_batch(consumer, &batch) : 0;
+        record_ns = span > 0 ? th_monotonic_ns() : record_ns;
         if (record_ns > 0 || consumer->any.role == TH_STATUS_SINK) {
             flush(consumer);
         }

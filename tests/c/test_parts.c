@@ -1,5 +1,6 @@
 /* Each part of the core by itself, with no run. */
 #include <semaphore.h>
+#include <unistd.h>
 
 #include "checkpoint/choice.h"
 #include "checkpoint/save.h"
@@ -176,6 +177,41 @@ CASE(a_stuck_sink_holds_up_no_other) {
     assert_int_equal(given.logs.outputs.tallies.dropped, 0);
 }
 
+typedef struct slow_sink {
+    atomic_bool hurries;
+    _Atomic int64_t step;
+    bool has_gap;
+} slow_sink;
+
+static void write_slowly(void *user, const th_record *record) {
+    slow_sink *self = user;
+    self->has_gap |= record->step != ++self->step;
+    if (!self->hurries) {
+        usleep(1000);
+    }
+}
+
+CASE(a_slow_sink_slows_the_loop_evenly) {
+    set_up(TH_OPTIONS());
+    th_writer *writer = &given.logs.writer;
+    slow_sink slow = {0};
+    th_any_sink sink = {.sink = TH_SINK(.user = &slow, .write = write_slowly),
+                        .role = TH_PROGRAM_SINK};
+    assert_true(th_writer_start(writer, &given.error) && th_writer_add(writer, sink, &given.error));
+    int64_t posted = 0;
+    int64_t longest_wait = 0; /* in records that the sink got meanwhile */
+    while (writer->put < (4 << 20) + (260 << 10) || slow.step < 300) {
+        int64_t before = slow.step;
+        th_writer_post(writer, &(th_record){.kind = TH_RECORD_STEP, .step = ++posted});
+        longest_wait = slow.step - before > longest_wait ? slow.step - before : longest_wait;
+    }
+    slow.hurries = true;
+    tear_down();
+    assert_in_range(longest_wait, 1, 2000);
+    assert_int_equal(slow.step, posted);
+    assert_false(slow.has_gap);
+}
+
 CASE(a_save_goes_through_its_stages_and_is_read_back) {
     set_up(TH_OPTIONS());
     double weight = 1.5;
@@ -227,6 +263,7 @@ int main(void) {
         TEST(spans_become_shares_of_the_step),
         TEST(an_incident_is_read_by_its_code_whatever_its_sentence_says),
         TEST(a_stuck_sink_holds_up_no_other),
+        TEST(a_slow_sink_slows_the_loop_evenly),
         TEST(a_save_goes_through_its_stages_and_is_read_back),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
