@@ -61,7 +61,7 @@ th_slot *th_find_slot(const th_metric_names *names, const char *name);
 th_slot *th_slot_for(th_metric_names *names, const char *name);
 
 /* As th_declare. */
-const th_metric *th_describe_metric(th_metric_names *names, const th_metric *wanted);
+const th_metric *th_describe_metric(th_metric_names *names, const th_metric *given);
 
 /* The name NAME/INDEX. */
 th_slot *th_element_of(th_metric_names *names, th_slot *vector, size_t index);
