@@ -76,6 +76,7 @@ def test_a_log_that_is_deleted_to_make_room_starts_again(job):
 def test_a_log_that_is_deleted_on_a_healthy_disk_starts_again(job):
     launch = job.start("step_us=1000")
     wait_for(lambda: job.status().get("step"))
+    wait_for((job.folder / "dllogger.json").exists)  # each sink writes in its own time
     (job.folder / "dllogger.json").unlink()
     wait_for((job.folder / "dllogger.json").exists)
     launch.process.terminate()
@@ -110,6 +111,7 @@ def test_an_outage_loses_and_repeats_nothing_in_a_log_that_was_changed(job, chan
     full = fault("ENOSPC", "dllogger", at=55, count=3, calls="write")
     launch = job.start("step_us=2000", max_steps=2000, env=full)
     wait_for(lambda: job.status().get("step"))
+    wait_for((job.folder / "dllogger.json").exists)
     with (job.folder / "dllogger.json").open("w" if change == "emptied" else "a") as log:
         log.write("" if change == "emptied" else "DLLL {}\n" * 500)
     assert "fault in" in launch.wait(0).out and job.status()["dropped_records"] == 0
