@@ -1,5 +1,7 @@
 #include "calls.h"
 
+#include "formats/roles.h"
+
 /* Parses the arguments, and leaves the function unless the run may be used. */
 #define TAKE(access, ...)                                                                          \
     th_run *run = PyArg_ParseTuple(arguments, __VA_ARGS__) ? access(self) : NULL;                  \
@@ -273,6 +275,29 @@ static METHOD(matches) {
     return PyBool_FromLong(th_matches(list, name));
 }
 
+/* Whether a name is like that of a loss, and like that of a score. */
+static METHOD(role) {
+    const char *name = NULL;
+    TAKE(share_run, "s", &name)
+    th_role found = th_role_of(name);
+    return Py_BuildValue("NN", PyBool_FromLong(found.as_loss), PyBool_FromLong(found.as_score));
+}
+
+static METHOD(guarded_metrics) {
+    TAKE(use_run, "")
+    const th_options *options = th_get_options(run);
+    return Py_BuildValue("NN", text_object(options->loss_metric),
+                         text_object(options->best_metric));
+}
+
+static METHOD(set_command) {
+    const char *words = NULL;
+    Py_ssize_t bytes = 0;
+    TAKE(use_run, "y#", &words, &bytes)
+    th_set_command(run, words, (size_t)bytes);
+    Py_RETURN_NONE;
+}
+
 static PyObject *topology_object(const th_topology *found) {
     return Py_BuildValue("ssiiiiiiii", found->launcher, found->role, found->rank, found->ranks,
                          found->local_rank, found->local_ranks, found->hosts, found->gpus,
@@ -368,5 +393,8 @@ PyMethodDef plain_methods[] = {ROW(end_of_input),
                                ROW(in_step),
                                ROW(ending),
                                ROW(matches),
+                               ROW(role),
+                               ROW(guarded_metrics),
+                               ROW(set_command),
                                ROW(where),
                                {0}};

@@ -5,6 +5,7 @@
 #include "checkpoint/catalog.h"
 #include "checkpoint/reader.h"
 #include "system/memory.h"
+#include "system/paths.h"
 #include "system/text.h"
 
 PyObject *tensor_object(const th_tensor *tensor, PyObject *data) {
@@ -123,9 +124,13 @@ METHOD(core_add_provider) {
 }
 
 static bool open_checkpoint(const char *given, bool best, th_state_file *file, th_error *error) {
+    th_path folder;
+    if (!th_clean_path(given, &folder, error)) {
+        return th_set_error(error, "the path is \"%.300s\": %s", given, error->message);
+    }
     th_path path;
     th_checkpoint_reader reader = {0};
-    bool ok = th_find_checkpoint(given, best, &path, error) &&
+    bool ok = th_find_checkpoint(folder.text, best, &path, error) &&
               th_reader_open(&reader, path.text, TH_UNSET, error) == TH_SOUND &&
               th_reader_open_file(&reader, TH_SHARED_FILE, file, error) == TH_SOUND;
     th_reader_close(&reader);

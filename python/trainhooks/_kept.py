@@ -23,7 +23,8 @@ from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
 
 # The JSON beside a kept object's tensors. "state" is an object's tree. A module has "extras", the
-# tree of its entries that are no tensors, and "forms" for those tensors that need one.
+# tree of its entries that are no tensors, and "forms" for those tensors that need one. "built" has
+# the first settings of the optimisers and schedulers in it.
 Structure = dict[str, Any]
 RESUME_REMEDY = "use the program that wrote it, or another dir"
 
@@ -65,12 +66,16 @@ class Kept:
     that rank finds, since asking may be a collective."""
 
     is_weights = False
+    per_rank = False
 
     def __init__(self, name: str, value: Any, others: Mapping[str, "Kept"]) -> None:
         self.name = name
         self.value = value
         self.others = others
         self.origins: dict[str, object] | None = None
+        # What its optimisers and schedulers were built with, encoded: now, and in the checkpoint.
+        self.built: Any = None
+        self.built_before: Any = None
 
     def get_state(self) -> Any:
         raise NotImplementedError

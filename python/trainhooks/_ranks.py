@@ -1,5 +1,6 @@
 """Communicators on torch.distributed and mpi4py, and where a process runs."""
 
+import array
 import collections
 import importlib
 from collections.abc import Callable
@@ -54,6 +55,32 @@ class Comm:
         except BaseException as error:
             self.error = error
         return self.error is None
+
+    def longest(self, data: bytes) -> int:
+        length = array.array("d", [len(data)])
+        self.require("all_reduce", memoryview(length).cast("B"), 1)
+        return int(length[0])
+
+    def require(self, collective: str, *arguments: object) -> None:
+        if not self.call(collective, *arguments):
+            raise _core.Error("the ranks can't reach each other") from self.error
+
+    def text_of_first(self, text: bytes) -> bytes:
+        """Rank 0's text, which spaces may follow."""
+        padded = bytearray(text.ljust(self.longest(text)))
+        self.require("broadcast", memoryview(padded), 0)
+        return bytes(padded)
+
+    def gathered(self, data: bytes) -> list[memoryview]:
+        """Each rank's data on rank 0. Nothing on the others, or if no rank has any."""
+        longest = self.longest(data)
+        if not longest:
+            return []
+        mine = bytearray(len(data).to_bytes(8) + data.ljust(longest))
+        everyone = memoryview(bytearray(len(mine) * self.ranks * (self.rank == 0)))
+        self.require("gather", memoryview(mine), everyone)
+        parts = [everyone[start:] for start in range(0, len(everyone), len(mine))]
+        return [part[8 : 8 + int.from_bytes(part[:8])] for part in parts]
 
     def leave(self, error: BaseException) -> None:
         """The other ranks may be in a collective of the program's, so don't wait for them."""

@@ -2,18 +2,20 @@
 
 import array
 import contextlib
-import numbers
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
 from ._data import BatchSampler, Loader
 from ._evaluation import Evaluation
+from ._gradients import GradientsHook
 from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
+from ._parameters import flattened
 from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
 from ._session import Outcome, Session
 from ._state import Keeper, Provider, has_loss_scaler
+from ._tuning import TuningHook
 from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
 
 TASKS = {"log": 0, "eval": 1, "samples": 2, "trace": 3}
@@ -94,7 +96,8 @@ class Run(Session):
         **options: Any,
     ) -> None:
         super().__init__(comm, {"dir": dir, **options})
-        self._always_read = (self.options["best_metric"][4:], self.options["loss_metric"])
+        self._seeks_loss = not is_given(options, "loss_metric")
+        self._seeks_score = not is_given(options, "best_metric")
         if self._comm:
             self._comm.allowance = self._allowance
         self._hook_names: list[str] = []
@@ -103,6 +106,10 @@ class Run(Session):
         is_seeded = is_given(options, "seed")
         self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
         self.add_hook(cast(Hook, RandomHook(self._random)))
+        self._tuning = TuningHook(self._keeper.kept, self._comm, self._undo)
+        self._gradients = GradientsHook(self._keeper, self._comm, keep_random, self._undo)
+        self.add_hook(cast(Hook, self._tuning))
+        self.add_hook(cast(Hook, self._gradients))
         if keep_random and not self.options["read_only"]:
             self.keep_per_rank(**{"trainhooks.random": self._random})
 
@@ -133,9 +140,13 @@ class Run(Session):
             self._provide(self._keeper.provider(name, value), per_rank, scales_loss)
             if keeps_counts and (counts := self._keeper.counts_provider(name, value)):
                 self._provide(counts, per_rank=True)
+        for hook in (self._tuning, self._gradients):
+            if hook.has_begun:  # a later hook keeps something in its own `begin`
+                hook.begin(self)
 
     def _provide(self, provider: Provider, per_rank: bool, scales_loss: bool = False) -> None:
         kept = provider.kept
+        kept.per_rank = per_rank
         self._add_provider(provider, kept.name, per_rank, not kept.is_weights, scales_loss)
 
     def _skips_weight(self, name: str) -> bool:
@@ -167,11 +178,18 @@ class Run(Session):
 
     # Logging
 
+    def _is_guarded(self, name: str) -> bool:
+        """Whether a guard needs this value now, or might once the core has seen its name."""
+        loss, goal = self._guarded_metrics()
+        may_be_loss, may_be_score = self._role(name)
+        if name == goal[4:] or (may_be_score and self._seeks_score):
+            return True
+        return (name == loss or (may_be_loss and self._seeks_loss)) and self._due(TASKS["log"])
+
     def _log_other(self, name: str, value: Any) -> None:
-        if is_on_device(value) and self._in_step() and not self._wanted(name):
-            is_goal, is_loss = (name == each for each in self._always_read)
-            if not is_goal and not (is_loss and self._due(TASKS["log"])):
-                return
+        may_wait = is_on_device(value) and self._in_step()
+        if may_wait and not self._wanted(name) and not self._is_guarded(name):
+            return
         content = plain(value)
         if isinstance(content, list | tuple) and (len(content) != 1 or content is value):
             self._log_vector(
@@ -185,7 +203,8 @@ class Run(Session):
         return self._wanted(name)
 
     def count(self, *, samples: int | None = None, tokens: int | None = None) -> None:
-        """This rank's work in the open step, in place of batch_size and no tokens."""
+        """This rank's work in the open step, in place of batch_size and no tokens. Repeats add
+        up."""
         self._count(-1 if samples is None else samples, -1 if tokens is None else tokens)
 
     def declare(
@@ -200,12 +219,14 @@ class Run(Session):
         self._declare(name, unit, format, choose("reduction", reduce, REDUCTIONS))
 
     def parameters(self, /, **values: object) -> None:
-        """Records hyperparameters, before the first step."""
-        for name, value in values.items():
-            if isinstance(value, numbers.Real) and not isinstance(value, bool):
-                self._parameter(name, float(value))
-            else:
-                self._parameter_text(name, utf8(value))
+        """Records hyperparameters, before the first step. Those in a dict, a Namespace or a
+        dataclass get dotted names."""
+        for given in values.items():
+            for name, value in flattened(*given):
+                if isinstance(value, str):
+                    self._parameter_text(name, utf8(value))
+                else:
+                    self._parameter(name, value)
 
     def text(self, name: str, markdown: str) -> None:
         self._text(name, utf8(markdown))

@@ -5,6 +5,7 @@ import contextlib
 import enum
 import json
 import os
+import sys
 import types
 from collections.abc import Mapping
 from typing import Any, Self
@@ -30,12 +31,12 @@ def in_notebook() -> bool:
 
 
 class Session(Core):
-    options: Mapping[str, Any]
-    """The options in force, after defaults and the environment."""
     outcome: Outcome | None = None
     """How the run ended, once it is closed."""
 
     def __init__(self, comm: object, options: dict[str, object]) -> None:
+        allowed = options.get("allow_changes")
+        options = options | {"allow_changes": "*" if allowed is True else allowed or None}
         texts = {name: option_text(value) for name, value in options.items() if value is not None}
         self._cause: BaseException | None = None
         self._leaving: BaseException | None = None
@@ -51,13 +52,25 @@ class Session(Core):
         except BaseException:
             self._release()
             raise
-        self.options = types.MappingProxyType(
-            {name: json.loads(text) for name, text in self._options().items()}
-        )
+        self._known_options = {name: json.loads(text) for name, text in self._options().items()}
+        # A process that multiprocessing spawned has a command line that differs at each launch.
+        self._set_command(b"".join(os.fsencode(str(word)) + b"\0" for word in sys.argv))
         self._last_progress = self._progress()
         if not self.options["leave_signals"]:
             forgive_writes(self._undo)
         atexit.register(self._close_at_exit)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The options in force, after defaults and the environment. `loss_metric` and
+        `best_metric` change when the library finds those metrics under other names."""
+        self._refresh_options()
+        return types.MappingProxyType(self._known_options)
+
+    def _refresh_options(self) -> None:
+        with contextlib.suppress(Error):  # the run is closed, or busy on another thread
+            known = self._known_options
+            known["loss_metric"], known["best_metric"] = self._guarded_metrics()
 
     def _release(self) -> None:
         self._undo.close()
@@ -161,6 +174,7 @@ class Session(Core):
                 raise
         finally:
             self._last_progress = self._progress()
+            self._refresh_options()
             ending = self._ending()
             if is_foreign or (ending and ending[0] == Outcome.FAILED):
                 self._blame_killed_worker()

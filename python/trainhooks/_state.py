@@ -125,6 +125,8 @@ class Provider:
             self.kept.note_origins(state, set())
         encoder = Encoder(self.kept.name, self.kept.origins or {}, self.keeper.sharing())
         structure = self.kept.encode(state, encoder)
+        if self.kept.built:
+            structure["built"] = self.kept.built
         parts = encoder.parts
         items = [
             (name, code_of(part), tuple(part.shape), address_of(part))
@@ -151,6 +153,7 @@ class Provider:
         keeper = self.keeper
         keeper.sharing().first_in_storage.clear()
         if keeper.transfer is None:
+            self.kept.built_before = structure.get("built")
             self.kept.load(saved, structure, keeper.sharing())
             return
         keeper.transfer.take(self.kept, saved, structure)

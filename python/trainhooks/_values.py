@@ -59,7 +59,9 @@ def utf8(text: object) -> bytes:
 def option_text(value: object) -> bytes:
     if isinstance(value, timedelta):
         value = f"{value.total_seconds()}s"
-    elif isinstance(value, list | tuple | set):
+    elif isinstance(value, set | frozenset):
+        value = ",".join(sorted(map(str, value)))
+    elif isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     return os.fsencode(value if isinstance(value, os.PathLike | bytes) else str(value))
 

@@ -121,6 +121,28 @@ def test_a_device_is_read_only_on_logging_steps(job):
     assert value.reads == 2 and job.curve("loss") == [(5, 0.5), (10, 0.5)]
 
 
+def test_the_guards_read_a_device_under_the_names_that_they_find(job):
+    loss, score, other = OnDevice(), OnDevice(), OnDevice()
+    with trainhooks.Run(job.folder, max_steps=10, log_every=5, log_metrics="lr") as run:
+        for step in run:
+            run.log(train_loss=loss, norm=other, lr=1, **{"val_acc": score} if step == 3 else {})
+        assert run.options["loss_metric"] == "train_loss"
+    assert run.options["best_metric"] == "max:val_acc"
+    assert (loss.reads, score.reads, other.reads) == (2, 1, 0)
+
+
+def test_micro_batches_give_a_mean_and_counts_add_up_once(job):
+    with trainhooks.Run(job.folder, max_steps=2, dataset_size=16, batch_size=8) as run:
+        for _ in zip(run, run.loader(range(16)), strict=False):
+            for value in (1.0, 2.0, 6.0):
+                run.log(loss=torch.tensor(value), pair=numpy.array([value, 1]), gpu=OnDevice())
+                run.count(samples=2, tokens=torch.tensor(5))
+    for name, mean in {"loss": 3, "pair/0": 3, "pair/1": 1, "gpu": 0.5}.items():
+        assert job.curve(name) == [(1, mean), (2, mean)]
+    speeds = job.records(2)[-1]["data"]
+    assert speeds["perf/tokens_per_sec"] / speeds["perf/samples_per_sec"] == pytest.approx(15 / 6)
+
+
 def test_an_exception_fails_the_run_saves_nothing_and_propagates(job):
     with pytest.raises(ZeroDivisionError), trainhooks.Run(job.folder) as run:
         for step in run:
