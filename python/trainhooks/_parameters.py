@@ -21,7 +21,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     """The named parts of a configuration, or None if the value is none."""
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, type):
+    if isinstance(value, type) or hasattr(type(value), "shape"):  # a table also has to_dict
         return None
     if isinstance(value, argparse.Namespace | types.SimpleNamespace):
         return vars(value)

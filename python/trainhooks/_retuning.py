@@ -4,6 +4,7 @@ Most schedulers derive each rate from the one before, so a new setting can't jus
 The schedule is run up to its present place twice, on stand-ins: as it was built before, and as it
 is built now. Whatever comes out differently is changed, and the rest stays as it was restored."""
 
+import contextlib
 import copy
 import types
 import warnings
@@ -81,6 +82,15 @@ def replayed(parts: Mapping[str, Any], built: Snapshots, now: Snapshots) -> Snap
         else snapshot(copies[name])
         for name, part in parts.items()
     }
+
+
+def at_base_rates(built: Snapshots) -> Snapshots:
+    """For a schedule that can't be run, whose first rate may say nothing of the later ones."""
+    based = copy.deepcopy(built)
+    for group in (group for each in based.values() for group in each.get("groups", ())):
+        if "initial_lr" in group:
+            group["lr"] = group["initial_lr"]
+    return based
 
 
 def written_into(own: Any, value: Any) -> Any:
@@ -164,17 +174,18 @@ def retune(parts: Mapping[str, Any], before: Snapshots, built: Snapshots, was_lo
     now = {name: snapshot(part) for name, part in parts.items()}
     (first, optimizer), *others = parts.items()
     stepped = stepped_schedulers(parts)
-    # Then the restored rate says nothing that the new schedule doesn't.
-    follows_schedule = (
-        not was_loaded
-        or any(before[name]["type"] != built[name]["type"] for name in stepped)
-        or any(type(parts[name]).__name__ == "LambdaLR" for name in stepped)
-    )
-    try:
-        old, new = replayed(parts, before, now), replayed(parts, built, now)
-    except Exception:  # a scheduler of the program's own, whose step needs more than a stand-in
-        old, new, follows_schedule = before, built, False
-    retune_groups(optimizer, now[first], old[first], new[first], follows_schedule)
+    old, new, follows_schedule = at_base_rates(before), at_base_rates(built), False
+    if stepped:
+        # A scheduler of the program's own may need more for a step than a stand-in has.
+        with contextlib.suppress(Exception):
+            old, new = replayed(parts, before, now), replayed(parts, built, now)
+            # Then the restored rate says nothing that the new schedule doesn't.
+            follows_schedule = not was_loaded or any(
+                built[name]["type"] == "LambdaLR" or built[name]["type"] != before[name]["type"]
+                for name in stepped
+            )
+    if was_loaded or follows_schedule:
+        retune_groups(optimizer, now[first], old[first], new[first], follows_schedule)
     for name, scheduler in others:
         retune_scheduler(scheduler, now[name], old[name], new[name])
     settle(optimizer, [scheduler for _, scheduler in others])

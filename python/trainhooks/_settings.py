@@ -49,7 +49,7 @@ def is_scheduler(value: object) -> bool:
 def functions_of(scheduler: Any) -> list[Any]:
     """Its callable objects, whose attributes its `load_state_dict` overwrites."""
     given = [*getattr(scheduler, "lr_lambdas", ()), getattr(scheduler, "_scale_fn_custom", None)]
-    bare = types.FunctionType | types.MethodType | functools.partial
+    bare = (types.FunctionType, types.MethodType, functools.partial)
     return [each for each in given if hasattr(each, "__dict__") and not isinstance(each, bare)]
 
 

@@ -26,6 +26,29 @@ class Decay:
         return self.rate**done
 
 
+class OwnScheduler:
+    """As other libraries have them: no subclass of torch's, and with a fixed first rate."""
+
+    def __init__(self, optimizer):
+        self.optimizer, self.last_epoch = optimizer, -1
+        self.base_values = [g.setdefault("initial_lr", g["lr"]) for g in optimizer.param_groups]
+        self.step()
+
+    def step(self):
+        self.last_epoch += 1
+        for group, base in zip(self.optimizer.param_groups, self.base_values, strict=True):
+            group["lr"] = base * self.last_epoch / 10
+
+    def get_last_lr(self):
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def state_dict(self):
+        return {key: each for key, each in vars(self).items() if key != "optimizer"}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
 def warm_up(done, steps):
     return min(1, (done + 1) / steps)
 
@@ -52,6 +75,7 @@ SCHEDULES = {
     "cyclic": lambda o, n: lr_scheduler.CyclicLR(
         o, o.param_groups[0]["lr"] / 8, 0.5, 3, mode="exp_range", gamma=1 / n
     ),
+    "own": lambda o, n: OwnScheduler(o),
     "warm-up": warm_cosine,
     "chained": lambda o, n: lr_scheduler.ChainedScheduler(
         [lr_scheduler.ConstantLR(o, 0.5, n), lr_scheduler.ExponentialLR(o, 0.9)]
@@ -112,7 +136,9 @@ def recorded(job):
 
 def check_change(job, twin, same, change):
     train(job, **same, stop_at=5)
-    used = numpy.concatenate([train(job, **same, **change, stop_at=7), train(job, **same, **change)])
+    used = numpy.concatenate(
+        [train(job, **same, **change, stop_at=7), train(job, **same, **change)]
+    )
     numpy.testing.assert_allclose(used, train(twin, **same, **change)[5:], rtol=1e-5)
 
 
@@ -122,13 +148,15 @@ def test_a_change_applies_at_the_same_place_in_the_schedule(job, twin, schedule,
     check_change(job, twin, {"schedule": schedule}, change)
 
 
-@pytest.mark.parametrize("schedule", ["none", "step", "warm-up", "plateau"])
-@pytest.mark.parametrize("style", ["tensor", "held", "by hand"])
+@pytest.mark.parametrize(
+    ("style", "schedule"),
+    [
+        *(("tensor", each) for each in ("none", "step", "warm-up", "plateau")),
+        *(("held", each) for each in ("one cycle", "step", "warm-up", "plateau")),
+        *(("by hand", each) for each in ("none", "step", "lambda", "plateau")),
+    ],
+)
 def test_however_the_program_holds_the_rate(job, twin, schedule, style):
-    if (schedule, style) == ("none", "held"):
-        schedule = "one cycle"
-    if (schedule, style) == ("warm-up", "by hand"):
-        schedule = "lambda"
     check_change(job, twin, {"schedule": schedule, "style": style}, {"lr": 0.02})
 
 
@@ -181,6 +209,20 @@ def test_a_change_applies_to_another_runs_checkpoint(job, twin):
     assert train(job, "step", lr=0.4, start_from=twin.checkpoint(5))[0, 0, 0] == 0.1
 
 
+def test_a_group_that_training_added_follows_the_defaults_that_it_took(job):
+    def rates(lr, last):
+        with trainhooks.Run(job.folder, max_steps=last, allow_changes="lr") as run:
+            model = torch.nn.Linear(1, 1)
+            optimizer = torch.optim.SGD([model.weight], lr=lr)
+            run.keep(model=model, optimizer=optimizer)
+            for step in run:
+                if step == 1:
+                    optimizer.add_param_group({"params": [model.bias]})
+        return [group["lr"] for group in optimizer.param_groups]
+
+    assert (rates(0.1, 2), rates(0.3, 4)) == ([0.1, 0.1], [0.3, 0.3])
+
+
 def test_a_checkpoint_that_remembers_no_settings_keeps_its_own(job, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(_tuning, "find_parts", lambda kept: {})
@@ -188,7 +230,7 @@ def test_a_checkpoint_that_remembers_no_settings_keeps_its_own(job, monkeypatch)
     assert train(job, "step", lr=0.4)[0, 0, 0] == 0.025
 
 
-def test_objects_that_outlive_a_run_are_not_taken_for_a_change(job, capfd):
+def test_objects_that_outlive_a_run_are_not_taken_for_a_change(job):
     optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=1.0)
     for last in (2, 4):
         with trainhooks.Run(job.folder, max_steps=last) as run:

@@ -13,6 +13,10 @@ import trainhooks
 pytestmark = [pytest.mark.release_build, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 
+def has_gradients(job):
+    return any("gradients" in name for tensors in job.state().values() for name in tensors)
+
+
 def train(job, style, every=3, **options):
     with (
         contextlib.suppress(SystemExit),
@@ -42,7 +46,7 @@ def train(job, style, every=3, **options):
             scaler.update()
             for master, weight in zip(weights, model.parameters(), strict=True):
                 weight.data.copy_(master.data)
-    return any("gradients" in name for tensors in job.state().values() for name in tensors)
+    return has_gradients(job)
 
 
 STYLES = ["plain", "sparse", "flat", "fused", "scaler", "unkept", "stray"]
@@ -67,6 +71,19 @@ def test_used_gradients_are_not_saved(job, style):
 
 def test_gradients_that_wait_for_master_weights_are_saved(job):
     assert train(job, "masters", stop_at=4)
+
+
+def test_a_compiled_step_uses_gradients_too(job):
+    with trainhooks.Run(job.folder, max_steps=3) as run:
+        model = nn.Linear(2, 1)
+        optimizer = torch.optim.AdamW(model.parameters())
+        update = torch.compile(lambda: optimizer.step(), backend="eager")
+        run.keep(model=model, optimizer=optimizer)
+        for _ in run:
+            optimizer.zero_grad()
+            model(torch.ones(2)).backward()
+            update()
+    assert not has_gradients(job)
 
 
 RANKS = """

@@ -93,7 +93,7 @@ def test_values_of_every_kind(job):
         "single/0": 3,
     }
     assert job.records(2)[0]["data"].items() >= expected.items()
-    assert job.lines()[0]["data"].items() >= {"lr": 0.1, "name": "x", "flag": "True"}.items()
+    assert job.lines()[1]["data"] == {"lr": 0.1, "name": "x", "flag": "True"}
     loader = accumulator(job.folder)
     assert loader.Histograms("weights")[0].histogram_value.sum == 15
     assert loader.Tensors("note")[0].tensor_proto.string_val[0].decode() == "a\ufffdb"
@@ -132,13 +132,13 @@ def test_the_guards_read_a_device_under_the_names_that_they_find(job):
 
 
 def test_micro_batches_give_a_mean_and_counts_add_up_once(job):
-    with trainhooks.Run(job.folder, max_steps=2, dataset_size=16, batch_size=8) as run:
+    with trainhooks.Run(job.folder, max_steps=20, dataset_size=16, batch_size=8) as run:
         for _ in zip(run, run.loader(range(16)), strict=False):
             for value in (1.0, 2.0, 6.0):
                 run.log(loss=torch.tensor(value), pair=numpy.array([value, 1]), gpu=OnDevice())
                 run.count(samples=2, tokens=torch.tensor(5))
     for name, mean in {"loss": 3, "pair/0": 3, "pair/1": 1, "gpu": 0.5}.items():
-        assert job.curve(name) == [(1, mean), (2, mean)]
+        assert job.curve(name) == [(step, mean) for step in range(1, 21)]
     speeds = job.records(2)[-1]["data"]
     assert speeds["perf/tokens_per_sec"] / speeds["perf/samples_per_sec"] == pytest.approx(15 / 6)
 
@@ -338,5 +338,5 @@ def test_a_slow_start_shows_signs_of_life_and_yields_to_a_successor(job):
         first = job.status()["updated"]
         wait_for(lambda: job.status()["updated"] > first)
         (job.folder / ".lock").write_text("process 7 on far")
-        run.restore()
+        next(run)
     assert job.files() == before
