@@ -132,7 +132,9 @@ def test_the_guards_read_a_device_under_the_names_that_they_find(job):
 
 
 def test_micro_batches_give_a_mean_and_counts_add_up_once(job):
-    with trainhooks.Run(job.folder, max_steps=20, dataset_size=16, batch_size=8) as run:
+    with trainhooks.Run(
+        job.folder, max_steps=20, warmup_steps=1, dataset_size=16, batch_size=8
+    ) as run:
         for _ in zip(run, run.loader(range(16)), strict=False):
             for value in (1.0, 2.0, 6.0):
                 run.log(loss=torch.tensor(value), pair=numpy.array([value, 1]), gpu=OnDevice())
