@@ -85,15 +85,14 @@ th_path th_start_place(const th_settings *settings, const char *name) {
     th_path place = th_place_of(name);
     const char *last = strrchr(place.text, '/');
     int64_t step = 0;
-    bool is_own = last && th_read_step_folder_name(last + 1, &step);
-    th_path below = th_join(TH_CHECKPOINTS_FOLDER, th_step_folder_name(step).text);
-    is_own = is_own && (th_is_same_place(name, th_join(settings->folder.text, below.text).text) ||
-                        th_is_same_place(name, below.text));
-    if (th_is_word(name, "best")) {
-        return (th_path){"best"};
-    }
-    if (is_own || read_step(name, &step)) {
-        th_format(place.text, sizeof place.text, "%lld", (long long)step);
+    if (th_is_word(name, "best") || read_step(name, &step)) {
+        th_format(place.text, sizeof place.text, "%s", name);
+    } else if (last && th_read_step_folder_name(last + 1, &step)) {
+        th_path own = th_join(TH_CHECKPOINTS_FOLDER, last + 1);
+        if (th_is_same_place(name, own.text) ||
+            th_is_same_place(name, th_join(settings->folder.text, own.text).text)) {
+            return own;
+        }
     }
     return place;
 }

@@ -13,7 +13,7 @@ typedef struct th_choice {
     th_checkpoint_reader reader;
 } th_choice;
 
-/* The same text for all ways to write one start_from. */
+/* The same text for all paths to one start_from. A word or a step stays as it is. */
 th_path th_start_place(const th_settings *settings, const char *name);
 
 /* Fills in rank 0's catalog. Then loads the newest whole checkpoint, or the one that start_from

@@ -13,7 +13,7 @@
 /* A job that was left behind may wake when the folder is another launch's. */
 static bool may_write(th_saver *saver) {
     return (!saver->closed && th_lease_holds(saver->logs->outputs.lease)) ||
-           th_set_error(&saver->error, "the folder has been moved, or taken over by another job");
+           th_set_error(&saver->error, "the folder has been taken over by another job, or moved");
 }
 
 static bool commit(th_saver *saver) {

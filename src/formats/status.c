@@ -98,7 +98,9 @@ static void add_standing(th_buffer *out, const char *const keys[3], const th_sta
 void th_status_write(th_buffer *text, const th_status *status, const char *values) {
     const th_pace *pace = &status->pace;
     add_standing(text, run_keys, &status->run);
-    add_standing(text, launch_keys, &status->launch);
+    bool is_same = strcmp(status->launch.state, status->run.state) == 0 &&
+                   strcmp(status->launch.reason.message, status->run.reason.message) == 0;
+    add_standing(text, launch_keys, is_same ? &(th_standing){0} : &status->launch);
     add_key(text, "cut_off");
     th_buffer_add_text(text, status->cut_off ? "true" : "false");
     add_count(text, "step", status->step);
@@ -171,7 +173,7 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                           .started = number_in(root, "started"),
                           .updated = number_in(root, "updated")};
     read_standing(root, run_keys, &status->run);
-    read_standing(root, json_object_get(root, launch_keys[0]) ? launch_keys : run_keys,
+    read_standing(root, th_json_get_text(root, launch_keys[0])[0] ? launch_keys : run_keys,
                   &status->launch);
     READ_TEXT(status->checkpoints.latest, "latest_checkpoint");
     READ_TEXT(status->checkpoints.best, "best_checkpoint");

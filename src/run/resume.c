@@ -175,6 +175,7 @@ static bool load(th_run *run, th_choice *choice, th_error *error) {
 }
 
 static bool get_ready(th_run *run, const th_choice *choice, th_error *error) {
+    th_lease_holds(&run->lease); /* a restore can take long; a loss fails the run */
     th_run_hooks(run, TH_AT_READY);
     th_agree_on_limit(run);
     bool finished = finish_if_finished(run, choice) ||

@@ -142,9 +142,10 @@ CASE(a_job_whose_folder_was_moved_makes_no_other) {
     assert_false(th_exists("run"));
 }
 
-CASE(start_from_is_spent_however_it_is_spelt) {
-    const char *const spellings[] = {"4", "step-4", "./run//checkpoints/step-0000000004/",
-                                     "checkpoints/step-0000000004"};
+CASE(start_from_is_spent_however_its_path_is_spelt) {
+    const char *const spellings[] = {
+        "run/checkpoints/step-0000000004", "run/../run/checkpoints/step-0000000004",
+        "./run//checkpoints/step-0000000004/", "checkpoints/step-0000000004"};
     train(LAUNCH(1, "a", .max_steps = 6), TH_FINISHED);
     for (int i = 0; i < 4; i++) {
         train(LAUNCH(1, "a", .max_steps = 7 + i, .start_from = spellings[i]), TH_FINISHED);
@@ -197,7 +198,7 @@ int main(void) {
         TEST(retention_lasts_until_it_is_set_anew),
         TEST(weights_without_a_manifest_are_superseded_and_an_unfinished_save_is_cleared),
         TEST(a_job_whose_folder_was_moved_makes_no_other),
-        TEST(start_from_is_spent_however_it_is_spelt),
+        TEST(start_from_is_spent_however_its_path_is_spelt),
         TEST(a_folder_is_taken_as_it_was_meant),
         TEST(the_variable_gives_its_folder_to_one_run),
         TEST(a_rehearsal_never_finishes),

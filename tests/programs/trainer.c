@@ -6,7 +6,9 @@
  *   do=X at=N     misbehave in step N             on=R          only on that rank
  *   skew=1        ranks' clocks differ            mean=1        declare the loss as a mean
  *   late=1        ranks' clocks start apart       spans=1       mark spans
- *   load=PATH     load a library after th_open */
+ *   load=PATH     load a library after th_open
+ *
+ * It records the variable RATE as a hyperparameter. */
 #include <dlfcn.h>
 #include <locale.h>
 #include <math.h>
@@ -218,8 +220,13 @@ int main(int count, char **given) {
         if (*text_setting("load") && !dlopen(text_setting("load"), RTLD_NOW)) {
             th_fail(run, "no such library");
         }
+        if (getenv("RATE")) {
+            th_parameter_text(run, "rate", getenv("RATE"));
+        }
         if (asked_to("no_data")) {
             th_fail(run, "planted lack of data");
+        } else if (asked_to("look")) {
+            th_restore(run);
         } else {
             train(run, &self);
         }

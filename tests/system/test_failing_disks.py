@@ -92,18 +92,24 @@ def test_a_log_that_is_sent_to_nowhere_spoils_nothing_else(job):
     assert job.status()["dropped_records"] == 0 and "tfevents" in str(logs)
 
 
-@pytest.mark.parametrize("moved", ["log", "folder"])
-def test_a_log_that_is_moved_is_written_to_its_end(job, twin, moved):
+def test_a_log_that_is_moved_is_written_to_its_end(job, twin):
     launch = job.start("step_us=1000", max_steps=1500, checkpoint_every=100)
     wait_for(job.checkpoints)
-    if moved == "log":
-        twin.folder.mkdir()
-        (job.folder / "dllogger.json").rename(twin.folder / "dllogger.json")
-        (job.folder / "dllogger.json").touch()
-    else:
-        job.folder.rename(twin.folder)
+    twin.folder.mkdir()
+    (job.folder / "dllogger.json").rename(twin.folder / "dllogger.json")
+    (job.folder / "dllogger.json").touch()
     launch.wait()
     assert steps_of(twin) == list(range(1, 1501))
+
+
+def test_a_folder_that_is_moved_ends_its_job_and_goes_on_in_its_new_place(job, twin):
+    launch = job.start("step_us=1000", max_steps=10**6, checkpoint_every=100)
+    wait_for(job.checkpoints)
+    job.folder.rename(twin.folder)
+    assert "moved" in launch.wait(1).err and not job.folder.exists()
+    last = twin.checkpoints()[-1] + 50
+    twin.run(max_steps=last)
+    assert steps_of(twin) == list(range(1, last + 1))
 
 
 @pytest.mark.parametrize("change", ["emptied", "added to"])

@@ -63,8 +63,8 @@ def test_hyperparameters(job, showcase):
     start = hparams.parse_session_start_info_plugin_data(contents[hparams.SESSION_START_INFO_TAG])
     assert start.hparams["learning_rate"].number_value == 0.001
     assert start.hparams["optimizer"].string_value == AWKWARD
-    assert start.hparams["batch_size"].number_value == 2
-    assert start.hparams["quiet"].WhichOneof("kind") == "bool_value"
+    assert start.hparams["trainhooks/batch_size"].number_value == 2
+    assert start.hparams["trainhooks/quiet"].WhichOneof("kind") == "bool_value"
     assert (
         hparams.parse_session_end_info_plugin_data(contents[hparams.SESSION_END_INFO_TAG]).status
         == 1
@@ -72,12 +72,13 @@ def test_hyperparameters(job, showcase):
 
 
 def test_dllogger_lines(job, showcase):
-    parameters, *rest = job.lines()
-    assert parameters["step"] == "PARAMETER"
-    assert (
-        parameters["data"].items()
-        >= {"max_steps": 4, "learning_rate": 0.001, "optimizer": AWKWARD}.items()
-    )
+    options, parameters, *rest = job.lines()
+    assert [(line["step"], line["group"], line["from_step"]) for line in (options, parameters)] == [
+        ("PARAMETER", "options", 1),
+        ("PARAMETER", "hyperparameters", 1),
+    ]
+    assert options["data"]["max_steps"] == 4
+    assert parameters["data"] == {"learning_rate": 0.001, "optimizer": AWKWARD}
     assert list(rest[0]) == ["timestamp", "elapsedtime", "datetime", "type", "metric", "metadata"]
     assert (rest[0]["metric"], rest[0]["metadata"]) == ("loss", {"unit": "nat", "format": ":.3f"})
 
