@@ -190,7 +190,7 @@ static void add_mark(const plot *self, const char *kind, double step, const char
 }
 
 static void add_marks(const plot *self, const shown_run *run, const curve *line) {
-    const th_buffer *restarts = &run->data.reader.restarts;
+    const th_buffer *restarts = &run->data.reader.parameters.restarts;
     size_t count = TH_ITEM_COUNT(int64_t, *restarts);
     for (size_t i = 0; i < count; i += count / MOST_MARKS + 1) {
         add_mark(self, "restart", (double)TH_ITEMS(int64_t, *restarts)[i], "restart at");

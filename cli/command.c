@@ -4,13 +4,18 @@
 #include <stdlib.h>
 
 #include "formats/cadence.h"
+#include "formats/secrets.h"
+#include "system/paths.h"
 #include "system/terminal.h"
 
 static void notify(const char *label, const char *format, va_list list) {
     th_buffer text = {0};
+    th_buffer masked = {0};
     th_buffer_print_list(&text, format, list);
+    th_add_masked(&masked, th_buffer_text(&text));
     fflush(stdout);
-    th_terminal_notice(label, th_buffer_text(&text));
+    th_terminal_notice(label, th_buffer_text(&masked));
+    th_buffer_free(&masked);
     th_buffer_free(&text);
 }
 
@@ -57,6 +62,15 @@ bool read_count_flag(const char *name, const char *text, int64_t *count) {
     th_error error;
     return !text || th_read_count(text, TH_MAX_COUNT, count, &error) ||
            complain(false, "--%s is \"%s\": %s", name, text, error.message);
+}
+
+bool read_path(const char *typed, th_path *path) {
+    th_error error;
+    if (th_clean_path(typed, path, &error)) {
+        return true;
+    }
+    th_format(path->text, sizeof path->text, "%s", typed);
+    return th_exists(typed) || complain(false, "the path \"%s\": %s", typed, error.message);
 }
 
 void *allocate(size_t count, size_t size) {

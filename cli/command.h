@@ -54,7 +54,7 @@ extern const command export_command;
 extern const command verify_command;
 extern const command test_resume_command;
 
-/* Each writes a line on standard error. The first returns `code`. */
+/* Each writes a line on standard error, with secrets masked. The first returns `code`. */
 int complain(int code, const char *format, ...) TH_PRINTF(2, 3);
 void tell(const char *label, const char *format, ...) TH_PRINTF(2, 3);
 
@@ -64,6 +64,10 @@ void show(const char *format, ...) TH_PRINTF(1, 2);
 /* These leave the result alone for an absent flag, and complain of a bad one. */
 bool read_duration_flag(const char *name, const char *text, int64_t *nanoseconds);
 bool read_count_flag(const char *name, const char *text, int64_t *count);
+
+/* Cleans a path as a job would, and complains of a bad one. What exists under the very name that
+ * was typed is never refused. */
+bool read_path(const char *typed, th_path *path);
 
 /* The program has nothing useful to do without memory, so these end it. */
 void *allocate(size_t count, size_t size);

@@ -140,7 +140,7 @@ static column column_named(const table *self, const char *name) {
 }
 
 static void compare_values(difference *self, const table *tables, const json_t *ignored) {
-    const char *gpu_prefix = th_json_get_text(tables[0].reader.options, "gpu_prefix");
+    const char *gpu_prefix = th_json_get_text(options_of(&tables[0].reader), "gpu_prefix");
     for (size_t side = 0; side < 2; side++) {
         for (size_t i = 0; i < series_count(&tables[side].reader); i++) {
             const char *name = name_of(&tables[side].reader, i);

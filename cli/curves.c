@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "formats/roles.h"
+
 void merge_bin(bin *whole, const bin *part) {
     if (part->count > 0) {
         whole->lowest =
@@ -84,8 +86,21 @@ double step_of_bin(const curve *self, size_t index) {
 }
 
 const char *loss_name(const curves *self) {
-    const char *name = th_json_get_text(self->reader.options, "loss_metric");
-    return name[0] ? name : "loss";
+    const char *recorded = th_json_get_text(options_of(&self->reader), "loss_metric");
+    const char *found = recorded[0] ? recorded : "loss";
+    /* The default may have been recorded before the run found its loss under another name. */
+    if (strcmp(found, "loss") != 0 || find_curve(self, found)) {
+        return found;
+    }
+    int best_fit = 0;
+    for (size_t i = 0; i < series_count(&self->reader); i++) {
+        int fit = th_role_of(name_of(&self->reader, i)).as_loss;
+        if (fit > best_fit) {
+            best_fit = fit;
+            found = name_of(&self->reader, i);
+        }
+    }
+    return found;
 }
 
 void free_curves(curves *self) {

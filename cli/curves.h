@@ -48,7 +48,7 @@ double step_of_bin(const curve *self, size_t index);
 /* Puts the values of `part` into `whole`. */
 void merge_bin(bin *whole, const bin *part);
 
-/* The metric that the run calls its loss. */
+/* The metric that the run calls its loss, or else the first that is most clearly named like one. */
 const char *loss_name(const curves *self);
 
 void free_curves(curves *self);

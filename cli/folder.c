@@ -61,6 +61,15 @@ bool read_run_status(const char *folder, th_status *status, th_error *error) {
     return true;
 }
 
+json_t *parse_log_line(th_slice line) {
+    th_error ignored;
+    const char *start = memchr(line.data, '{', line.length);
+    if (!start) {
+        return NULL;
+    }
+    return th_json_parse(start, line.length - (size_t)(start - line.data), 0, &ignored);
+}
+
 bool request(const char *folder, const char *name, th_error *error) {
     th_path path = th_join(folder, name);
     int file = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);

@@ -3,7 +3,9 @@
 #define TH_CLI_FOLDER_H
 
 #include "command.h"
+#include "formats/protobuf.h"
 #include "formats/status.h"
+#include "system/json.h"
 
 #define SUPERVISOR_FOLDER ".supervisor"
 
@@ -16,6 +18,9 @@ static inline bool is_in_state(const th_status *status, const char *state) {
 
 /* Fails, with a message, unless it is a folder. */
 bool require_folder(const char *folder, th_error *error);
+
+/* A line of dllogger.json as a new object, or NULL if it is damaged. */
+json_t *parse_log_line(th_slice line);
 
 /* Makes an empty request file. */
 bool request(const char *folder, const char *name, th_error *error);

@@ -40,6 +40,18 @@ static int print_help(const command *chosen) {
     return EXIT_SUCCESS;
 }
 
+static int run_on_folders(const command *chosen, arguments *given) {
+    th_path *folders = allocate((size_t)given->count, sizeof *folders);
+    bool are_sound = true;
+    for (int i = 0; are_sound && i < given->count; i++) {
+        are_sound = read_path(given->words[i], &folders[i]);
+        given->words[i] = folders[i].text;
+    }
+    int code = are_sound ? chosen->run(given) : EXIT_USAGE;
+    free(folders);
+    return code;
+}
+
 static int parse_and_run(const command *chosen, int count, char **words) {
     enum {
         FIRST_FLAG = 256
@@ -74,7 +86,7 @@ static int parse_and_run(const command *chosen, int count, char **words) {
         return complain(EXIT_USAGE, "%s takes %s, as in: %s", chosen->name, chosen->words,
                         chosen->example);
     }
-    return chosen->run(&given);
+    return chosen->takes == TAKES_COMMAND ? chosen->run(&given) : run_on_folders(chosen, &given);
 }
 
 static const command *find_command(const char *name) {

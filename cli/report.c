@@ -7,6 +7,7 @@
 
 #include "folder.h"
 #include "formats/manifest.h"
+#include "formats/roles.h"
 #include "report_style.h"
 
 enum {
@@ -26,7 +27,7 @@ typedef enum section {
 static const size_t section_bytes[SECTIONS] = {800000, 250000, 350000, 150000};
 
 static section section_of(const shown_run *run, const char *metric) {
-    const char *prefix = th_json_get_text(run->data.reader.options, "gpu_prefix");
+    const char *prefix = th_json_get_text(options_of(&run->data.reader), "gpu_prefix");
     if (th_matches("perf, span", metric)) {
         return SPEED;
     }
@@ -41,10 +42,12 @@ static section section_of(const shown_run *run, const char *metric) {
 static void sort_metrics(shown_runs runs, const char *wanted, json_t **sections) {
     for (int pass = 0; pass < 4; pass++) {
         for (const shown_run *run = runs.items; run < runs.items + runs.count; run++) {
+            const char *loss = loss_name(&run->data);
             for (size_t i = 0; i < series_count(&run->data.reader); i++) {
                 const char *name = name_of(&run->data.reader, i);
-                bool turn[] = {strcmp(name, loss_name(&run->data)) == 0,
-                               th_matches("eval, */util, */mem_used", name),
+                bool turn[] = {strcmp(name, loss) == 0,
+                               th_matches("eval, */util, */mem_used", name) ||
+                                   th_role_of(name).as_score > 0,
                                !th_matches("epoch", name), true};
                 if (turn[pass] && (!wanted || th_matches(wanted, name))) {
                     json_object_set_new(sections[section_of(run, name)], name, json_true());
@@ -114,7 +117,7 @@ static void make_page(th_buffer *page, shown_runs runs, const char *wanted) {
     add_overview(page, runs);
     add_sections(page, runs, sections);
     add_samples(page, runs);
-    add_options(page, runs);
+    add_parameters(page, runs);
     th_buffer_add_text(page,
                        "<p class='note'>Made by trainhooks " TH_VERSION ".</p></body></html>\n");
     for (size_t i = 0; i < SECTIONS; i++) {
@@ -148,6 +151,11 @@ static int run(const arguments *given) {
         return complain(EXIT_USAGE, "report takes at most %d runs and -o FILE, as in: %s",
                         MOST_RUNS, report_command.example);
     }
+    th_path output;
+    if (!read_path(path, &output)) {
+        return EXIT_USAGE;
+    }
+    path = output.text;
     struct stat existing;
     const char *ending = strrchr(path, '.');
     if (stat(path, &existing) == 0 && S_ISREG(existing.st_mode) && existing.st_size > 0 &&

@@ -10,6 +10,6 @@ void add_run_name(th_buffer *page, shown_runs runs, size_t run);
 void add_overview(th_buffer *page, shown_runs runs);
 void add_breakdowns(th_buffer *page, shown_runs runs);
 void add_samples(th_buffer *page, shown_runs runs);
-void add_options(th_buffer *page, shown_runs runs);
+void add_parameters(th_buffer *page, shown_runs runs);
 
 #endif

@@ -1,15 +1,9 @@
-/* The report's overview, its breakdown of time, and its table of options. */
+/* The report's overview, and its breakdown of time. */
 #include <stdlib.h>
 
 #include "folder.h"
 #include "formats/display.h"
-#include "formats/number.h"
 #include "report.h"
-
-enum {
-    MOST_OPTIONS = 300,
-    MOST_OPTION_BYTES = 300
-};
 
 void add_run_name(th_buffer *page, shown_runs runs, size_t run) {
     th_buffer_print(page, "<b class='run%zu'>", run);
@@ -52,7 +46,7 @@ static void add_overview_cells(th_buffer *page, const shown_run *run) {
     }
     th_buffer_add_text(page, "<td>");
     th_add_clock_text(page, th_total_time(&status->breakdown), false);
-    th_buffer_print(page, "<td>%zu", TH_ITEM_COUNT(int64_t, run->data.reader.restarts));
+    th_buffer_print(page, "<td>%zu", TH_ITEM_COUNT(int64_t, run->data.reader.parameters.restarts));
     add_cell(page, add_rate, status);
     add_summary_cell(page, run, "perf/step_ms_p50", " ms");
     add_summary_cell(page, run, "perf/step_ms_p99", " ms");
@@ -106,63 +100,4 @@ void add_breakdowns(th_buffer *page, shown_runs runs) {
             th_buffer_add_text(page, "</div>\n");
         }
     }
-}
-
-static void add_option_value(th_buffer *page, const json_t *value) {
-    th_buffer text = {0};
-    if (json_is_string(value)) {
-        th_buffer_print(&text, "%.*s", MOST_OPTION_BYTES, json_string_value(value));
-    } else if (json_is_real(value)) {
-        th_add_json_number(&text, json_real_value(value));
-    } else if (json_is_integer(value) || json_is_boolean(value)) {
-        th_json_add(&text, value, 0);
-    }
-    th_buffer_add_text(page, "<td>");
-    add_html(page, th_buffer_text(&text));
-    th_buffer_free(&text);
-}
-
-static bool differs(shown_runs runs, const char *name) {
-    bool found = false;
-    const json_t *first = json_object_get(runs.items[0].data.reader.options, name);
-    for (size_t run = 1; run < runs.count; run++) {
-        found |= !json_equal(first, json_object_get(runs.items[run].data.reader.options, name));
-    }
-    return found;
-}
-
-static void add_option_rows(th_buffer *page, shown_runs runs, json_t *all, bool different) {
-    const char *name = NULL;
-    json_t *unused = NULL;
-    size_t rows = 0;
-    json_object_foreach(all, name, unused) {
-        if (differs(runs, name) == different && rows++ < MOST_OPTIONS) {
-            th_buffer_add_text(page, different ? "<tr class='differs'><th>" : "<tr><th>");
-            add_html(page, name);
-            for (size_t run = 0; run < runs.count; run++) {
-                add_option_value(page, json_object_get(runs.items[run].data.reader.options, name));
-            }
-        }
-    }
-}
-
-void add_options(th_buffer *page, shown_runs runs) {
-    json_t *all = json_object();
-    for (size_t run = 0; run < runs.count; run++) {
-        json_object_update(all, runs.items[run].data.reader.options);
-    }
-    if (json_object_size(all) > 0) {
-        th_buffer_print(page,
-                        "<h2>Options</h2><details class='card' open><summary>Those of the last "
-                        "launch%s</summary><table><tr><th>",
-                        runs.count > 1 ? ", with the differences first" : "");
-        for (size_t run = 0; run < runs.count; run++) {
-            th_buffer_add_text(page, "<td>");
-            add_run_name(page, runs, run);
-        }
-        add_option_rows(page, runs, all, true);
-        add_option_rows(page, runs, all, false);
-        th_buffer_add_text(page, "</table></details>\n");
-    }
-    json_decref(all);
 }

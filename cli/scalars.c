@@ -99,10 +99,7 @@ static void keep_object(json_t **place, th_slice data) {
 }
 
 static bool keep_unit(scalar_reader *reader, th_slice line) {
-    th_error ignored;
-    const char *start = memchr(line.data, '{', line.length);
-    json_t *object =
-        start ? th_json_parse(start, line.length - (size_t)(start - line.data), 0, &ignored) : NULL;
+    json_t *object = parse_log_line(line);
     json_t *metadata = json_object_get(object, "metadata");
     json_object_set(object_at(&reader->units), th_json_get_text(object, "metric"),
                     json_object_get(metadata, "unit"));
@@ -116,18 +113,17 @@ static bool read_line(scalar_reader *reader, th_slice line) {
     if (place.kind == TH_LINE_OTHER) {
         return keep_unit(reader, line);
     }
-    if (place.kind == TH_LINE_SUMMARY || place.kind == TH_LINE_PARAMETERS) {
-        keep_object(place.kind == TH_LINE_SUMMARY ? &reader->summary : &reader->options,
-                    place.data);
-        int64_t start = json_integer_value(json_object_get(reader->options, "start_step"));
-        th_buffer_add(&reader->restarts, &start,
-                      place.kind == TH_LINE_PARAMETERS && start > 0 ? sizeof start : 0);
+    if (place.kind == TH_LINE_PARAMETERS) {
+        return add_parameter_line(&reader->parameters, line);
+    }
+    if (place.kind == TH_LINE_SUMMARY) {
+        keep_object(&reader->summary, place.data);
         return true;
     }
     point each = {.step = place.step};
     key_scope scope = {object_at(&reader->step_series), "", true};
     if (place.kind == TH_LINE_EPOCH) {
-        int64_t length = json_integer_value(json_object_get(reader->options, "steps_per_epoch"));
+        int64_t length = json_integer_value(json_object_get(options_of(reader), "steps_per_epoch"));
         scope = (key_scope){object_at(&reader->epoch_series), "epoch/", true};
         if (__builtin_mul_overflow(place.epoch + 1, length, &each.step)) {
             return false;
@@ -229,8 +225,7 @@ void free_scalar_reader(scalar_reader *reader) {
         free(TH_ITEMS(char *, reader->names)[i]);
     }
     th_buffer_free(&reader->names);
-    th_buffer_free(&reader->restarts);
-    json_decref(reader->options);
+    free_parameters(&reader->parameters);
     json_decref(reader->summary);
     json_decref(reader->units);
     json_decref(reader->names_taken);

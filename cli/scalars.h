@@ -5,6 +5,7 @@
 
 #include "command.h"
 #include "formats/events.h"
+#include "parameters.h"
 
 #define MOST_SERIES 100000
 
@@ -25,10 +26,9 @@ typedef struct scalar_reader {
     void *user;
 
     th_buffer names; /* of char *, one for each series */
-    json_t *options; /* of the latest launch, or NULL */
+    parameters parameters;
     json_t *summary;
-    json_t *units;      /* name: unit, or NULL */
-    th_buffer restarts; /* of int64_t: the steps that launches resumed from */
+    json_t *units; /* name: unit, or NULL */
     bool damaged;
     bool quiet;
 
@@ -44,6 +44,11 @@ static inline size_t series_count(const scalar_reader *reader) {
 
 static inline const char *name_of(const scalar_reader *reader, size_t series) {
     return TH_ITEMS(char *, reader->names)[series];
+}
+
+/* Those of the latest launch, or NULL. */
+static inline const json_t *options_of(const scalar_reader *reader) {
+    return latest_values(&reader->parameters, OPTIONS);
 }
 
 /* Fails if the folder has no log at all. */

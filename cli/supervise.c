@@ -10,6 +10,8 @@
 #include "folder/lease.h"
 #include "folder/status_file.h"
 #include "incidents.h"
+#include "options/places.h"
+#include "options/table.h"
 #include "process.h"
 #include "slurm.h"
 #include "system/clock.h"
@@ -281,18 +283,32 @@ static int supervise(supervisor *self) {
     return code;
 }
 
+/* By the job's own rules, so that both mean one place, and nothing is made that it would refuse. */
+static bool place_folder(const char *typed, th_path *folder) {
+    const th_option *dir = th_option_named("dir");
+    th_options options = {.benchmark = "off"};
+    th_error error;
+    bool is_placed = (th_option_set(dir, &options, typed, &error) &&
+                      th_place_paths(&options, NULL, 0, folder, &error)) ||
+                     complain(false, "%s", error.message);
+    th_option_set(dir, &options, NULL, &error);
+    return is_placed;
+}
+
 static int run(const arguments *given) {
     const char *folder =
         given->values[DIR_FLAG] ? given->values[DIR_FLAG] : getenv("TRAINHOOKS_DIR");
     if (!folder || !*th_skip_spaces(folder)) {
         return complain(EXIT_USAGE, "run needs --dir, as in: %s", run_command.example);
     }
-    supervisor self = {.folder = th_absolute(folder),
-                       .command = given->words,
+    supervisor self = {.command = given->words,
                        .grace_ns = 300 * TH_SECOND,
                        .restarts = 3,
                        .hang_ns = INT64_MAX,
                        .back_off_ns = TH_SECOND};
+    if (!place_folder(folder, &self.folder)) {
+        return EXIT_USAGE;
+    }
     self.own_folder = th_join(self.folder.text, SUPERVISOR_FOLDER);
     if (!read_duration_flag("grace", given->values[GRACE_FLAG], &self.grace_ns) ||
         !read_count_flag("restarts", given->values[RESTARTS_FLAG], &self.restarts) ||

@@ -31,11 +31,12 @@ def test_status_tells_each_state(job, twin):
     launch = job.start("step_us=1000", max_steps=10**6)
     wait_for(lambda: job.status().get("step", 0) > 100)
     table = trainhooks("status", job.folder, twin.folder).stdout.splitlines()
-    assert re.search(r"running +\d+/1000000 +[\d,.]+ samples/s +\d+:\d\d:\d\d", table[1])
-    assert re.search(r"finished +10/10 .*\(eval/loss\)", table[2])
+    assert re.search(r"running +\d+/1000000 +[\d,.]+ samples/s +\d+:\d\d:\d\d", table[2])
+    assert re.search(r"finished +10/10 .*\(eval/loss\)", table[1])
     launch.kill()
     listed = json.loads(trainhooks("status", "--json", job.folder, twin.folder).stdout)
     assert job.status()["state"] == "running" and listed[0]["state"] == "dead"
+    assert listed[1].pop("hyperparameters")["seed"] == 0
     assert listed[1] == twin.status() | {"dir": str(twin.folder)}
 
 
@@ -171,7 +172,8 @@ def test_a_growing_folder_is_read_whole(job):
     [
         (["statos"], '"statos" is not a command'),
         (["status"], "status takes DIR..."),
-        (["export", "a", "b"], "export takes DIR"),
+        (["verify", "a", "b"], "verify takes DIR"),
+        (["status", "runs/a'"], "stray quote"),
         (["report", "a"], "-o FILE"),
         (["run", "--", "true"], "run needs --dir"),
         (["run", "--dir=a", "--grace=soon", "true"], '--grace is "soon"'),
