@@ -5,6 +5,7 @@
 #include "formats/cadence.h"
 #include "formats/dllogger.h"
 #include "formats/number.h"
+#include "formats/secrets.h"
 #include "logs/log_reader.h"
 #include "options/parameters.h"
 #include "options/table.h"
@@ -50,6 +51,18 @@ static void add_launch(parameters *self, json_t *options) {
     }
 }
 
+/* A new reference. */
+static json_t *masked_option(json_t *value) {
+    if (!json_is_string(value)) {
+        return json_incref(value);
+    }
+    th_buffer text = {0};
+    th_add_masked(&text, json_string_value(value));
+    json_t *masked = th_json_text(th_buffer_text(&text));
+    th_buffer_free(&text);
+    return masked;
+}
+
 /* Earlier releases wrote both groups in one line, and masked nothing. */
 static void add_mixed_values(parameters *self, json_t *values) {
     json_t *options = json_object();
@@ -59,7 +72,7 @@ static void add_mixed_values(parameters *self, json_t *values) {
     json_t *value = NULL;
     json_object_foreach(values, name, value) {
         if (th_option_named(name) || th_matches("ranks, start_step", name)) {
-            json_object_set(options, name, value);
+            json_object_set_new(options, name, masked_option(value));
         } else {
             th_set_parameter(&masked, name, json_number_value(value), json_string_value(value),
                              &ignored);

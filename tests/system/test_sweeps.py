@@ -80,6 +80,7 @@ def test_an_earlier_release_has_its_hyperparameters_set_apart_and_masked(tmp_pat
     old = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old")
     added = '"hf_token": "hunter2", "data": "https://me:hunter2@host/x", "max_tokens": 512.0, '
     log = old / "dllogger.json"
+    added += '"weights_from": "https://me:hunter2@host/y", '
     log.write_text(log.read_text().replace('"ranks": ', added + '"ranks": '))
     new = train(tmp_path / "new", {"loss": 1})
     parts = sections(old)
