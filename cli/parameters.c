@@ -178,13 +178,6 @@ void add_parameter_text(th_buffer *text, const json_t *value, size_t most_bytes)
     }
 }
 
-bool is_same_value(const json_t *left, const json_t *right) {
-    if (json_is_number(left) && json_is_number(right) && json_typeof(left) != json_typeof(right)) {
-        return json_number_value(left) == json_number_value(right);
-    }
-    return left == right || json_equal(left, right);
-}
-
 void free_parameters(parameters *self) {
     for (size_t group = 0; group < PARAMETER_GROUPS; group++) {
         drop_periods_from(&self->periods[group], INT64_MIN);

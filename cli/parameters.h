@@ -4,6 +4,7 @@
 #define TH_CLI_PARAMETERS_H
 
 #include "formats/protobuf.h"
+#include "options/changes.h"
 #include "system/json.h"
 
 typedef enum parameter_group {
@@ -40,9 +41,6 @@ json_t *latest_values(const parameters *self, parameter_group group);
 
 /* Adds a value for people, with every digit, or "-" for NULL. A text is cut after `most_bytes`. */
 void add_parameter_text(th_buffer *text, const json_t *value, size_t most_bytes);
-
-/* 8 and 8.0 are the same, and so are two that are NULL. */
-bool is_same_value(const json_t *left, const json_t *right);
 
 void free_parameters(parameters *self);
 

@@ -19,7 +19,7 @@ static th_buffer changes_of(const th_buffer *periods, const char *name) {
     for (size_t i = 0; i < TH_ITEM_COUNT(period, *periods); i++) {
         const period *each = &TH_ITEMS(period, *periods)[i];
         period change = {each->from_step, json_object_get(each->values, name)};
-        if (!is_same_value(previous, change.values)) {
+        if (!th_is_same_value(previous, change.values)) {
             th_buffer_add(&changes, &change, sizeof change);
         }
         previous = change.values;
@@ -64,8 +64,8 @@ static bool varies(shown_runs runs, parameter_group group, const char *name) {
             return true;
         }
         for (size_t i = 0; i < TH_ITEM_COUNT(period, *periods); i++) {
-            if (!is_same_value(first,
-                               json_object_get(TH_ITEMS(period, *periods)[i].values, name))) {
+            if (!th_is_same_value(first,
+                                  json_object_get(TH_ITEMS(period, *periods)[i].values, name))) {
                 return true;
             }
         }

@@ -6,15 +6,16 @@
 #include "checkpoint/catalog.h"
 
 static json_t *read_hyperparameters(const char *folder) {
-    static const char *const defining[] = {"seed", "batch_size", "dataset_size", "drop_last",
-                                           "weights_from"};
     parameters recorded = read_latest_parameters(folder);
     json_t *values = json_object();
     json_object_update(values, latest_values(&recorded, HYPERPARAMETERS));
-    for (size_t i = 0; i < TH_COUNT_OF(defining); i++) {
-        json_t *option = json_object_get(latest_values(&recorded, OPTIONS), defining[i]);
-        if (option && !json_object_get(values, defining[i])) {
-            json_object_set(values, defining[i], option);
+    const char *name = NULL;
+    json_t *option = NULL;
+    json_object_foreach(latest_values(&recorded, OPTIONS), name, option) {
+        /* The length of an epoch follows from the others. */
+        if (th_defines_experiment(name, true) && strcmp(name, "steps_per_epoch") != 0 &&
+            !json_object_get(values, name)) {
+            json_object_set(values, name, option);
         }
     }
     free_parameters(&recorded);
@@ -82,7 +83,7 @@ void rank_sweep(sweep *self) {
 static bool is_shared(const sweep *self, const char *name, const json_t *value) {
     for (size_t i = 0; i < self->count; i++) {
         const json_t *own = self->runs[i].hyperparameters;
-        if (json_object_size(own) > 0 && !is_same_value(json_object_get(own, name), value)) {
+        if (json_object_size(own) > 0 && !th_is_same_value(json_object_get(own, name), value)) {
             return false;
         }
     }

@@ -16,11 +16,11 @@ typedef struct change {
     const json_t *now;
 } change;
 
-static bool is_same(const json_t *left, const json_t *right) {
+bool th_is_same_value(const json_t *left, const json_t *right) {
     if (json_is_number(left) && json_is_number(right) && json_typeof(left) != json_typeof(right)) {
         return json_number_value(left) == json_number_value(right);
     }
-    return json_equal(left, right);
+    return left == right || json_equal(left, right);
 }
 
 /* Adds each member of the two objects `group` that differs. */
@@ -30,7 +30,7 @@ static void list_changes(const th_comparison *comparison, const char *group, th_
     json_object_foreach(json_object_get(comparison->now, group), each.name, now) {
         each.then = json_object_get(json_object_get(comparison->then, group), each.name);
         each.now = now;
-        if (each.then && !json_is_null(each.then) && !is_same(each.then, now)) {
+        if (each.then && !json_is_null(each.then) && !th_is_same_value(each.then, now)) {
             th_buffer_add(changes, &each, sizeof each);
         }
     }
@@ -41,8 +41,8 @@ static void list_changes(const th_comparison *comparison, const char *group, th_
 static bool follows(const change *own, const th_buffer *others) {
     for (size_t i = 0; i < TH_ITEM_COUNT(change, *others); i++) {
         const change *other = &TH_ITEMS(change, *others)[i];
-        if (json_is_number(own->now) && is_same(own->then, other->then) &&
-            is_same(own->now, other->now)) {
+        if (json_is_number(own->now) && th_is_same_value(own->then, other->then) &&
+            th_is_same_value(own->now, other->now)) {
             return true;
         }
     }
@@ -56,7 +56,7 @@ static bool is_allowed(const th_comparison *comparison, const char *name) {
            (dot && th_matches(comparison->allowed, dot + 1));
 }
 
-static bool is_of_experiment(const char *option, bool has_same_ranks) {
+bool th_defines_experiment(const char *option, bool has_same_ranks) {
     return th_matches(IDENTITY ", " HYPERPARAMETERS, option) ||
            (has_same_ranks && th_matches(UNLESS_RANKS_CHANGE, option));
 }
@@ -73,7 +73,7 @@ static size_t list_experiment_changes(const th_comparison *comparison, th_buffer
     }
     for (size_t i = 0; i < TH_ITEM_COUNT(change, found); i++) {
         const change *each = &TH_ITEMS(change, found)[i];
-        th_buffer_add(is_of_experiment(each->name, has_same_ranks) ? changes : &of_job, each,
+        th_buffer_add(th_defines_experiment(each->name, has_same_ranks) ? changes : &of_job, each,
                       sizeof *each);
     }
     size_t option_count = TH_ITEM_COUNT(change, *changes);
@@ -82,7 +82,7 @@ static size_t list_experiment_changes(const th_comparison *comparison, th_buffer
     for (size_t i = 0; i < TH_ITEM_COUNT(change, found); i++) {
         const change *each = &TH_ITEMS(change, found)[i];
         bool is_of_job =
-            th_option_named(each->name) && !is_of_experiment(each->name, has_same_ranks);
+            th_option_named(each->name) && !th_defines_experiment(each->name, has_same_ranks);
         if (!is_of_job && !follows(each, &of_job)) {
             th_buffer_add(changes, each, sizeof *each);
         }

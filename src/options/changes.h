@@ -21,4 +21,10 @@ typedef struct th_changes {
 
 th_changes th_find_changes(th_comparison comparison);
 
+/* 8 and 8.0 are the same, and so are two that are NULL. */
+bool th_is_same_value(const json_t *left, const json_t *right);
+
+/* Whether an option is part of the experiment, and not only of how the job is run. */
+bool th_defines_experiment(const char *option, bool has_same_ranks);
+
 #endif
