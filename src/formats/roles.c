@@ -4,10 +4,10 @@
 
 #include "formats/words.h"
 
-#define LOSS "loss, losses, nll"
+#define LOSS "loss, losses, nll, trainloss, valloss, vloss"
 #define NO_LOSS "scale, scaler, weight, coef, coefficient, std, var, best, test"
 #define TRAINING "train, training"
-#define VALIDATION "eval, evaluation, val, valid, validation, dev"
+#define VALIDATION "eval, evaluation, val, valid, validation, dev, holdout, heldout, valloss, vloss"
 #define PLAIN "total, mean, avg, step, batch, iter, epoch"
 #define LESS_IS_BETTER "perplexity, ppl, bpb, bpc, error, err, wer, cer, mse, rmse, mae, fid"
 #define MORE_IS_BETTER                                                                             \

@@ -14,4 +14,7 @@ bool th_names_secret(const char *name, size_t length, bool is_number);
  * secret's name (as in key=..., "token": "..." and --password ...), and well-known kinds of key. */
 void th_add_masked(th_buffer *out, const char *text);
 
+/* Masks in place, and only within addresses, so that a message such as "no key: x" stays of use. */
+void th_mask_addresses(char *text, size_t room);
+
 #endif

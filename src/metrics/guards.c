@@ -52,6 +52,13 @@ static void review_loss(th_guards *guards) {
     const th_slot *loss = guards->metrics->loss;
     bool is_given = th_is_given(guards->settings, "loss_metric");
     candidates found = find_candidates(&guards->metrics->names, false);
+    if (loss->was_logged && !is_given && found.count > 1 && loss->role.as_loss == 1 &&
+        is_first_time(guards, &guards->told_of_loss)) {
+        th_give_warning(guards->incidents,
+                        "the loss could be any of %s, and only a NaN in \"%s\" stops the run; name "
+                        "one in loss_metric",
+                        found.names.message, loss->name);
+    }
     if (loss->was_logged && (is_given || loss->role.as_loss >= found.fit)) {
         return;
     }

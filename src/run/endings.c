@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "checkpoint/forecast.h"
+#include "formats/secrets.h"
 #include "run/run.h"
 
 void th_end(th_run *run, th_outcome outcome, th_cause cause, const char *reason) {
@@ -22,6 +23,7 @@ void th_fail(th_run *run, const char *format, ...) {
     va_start(arguments, format);
     th_format_list(reason.message, sizeof reason.message, format, arguments);
     va_end(arguments);
+    th_mask_addresses(reason.message, sizeof reason.message);
     th_end(run, TH_FAILED, TH_BY_PROGRAM, reason.message);
 }
 

@@ -15,6 +15,16 @@ static double score_of(const th_run *run) {
                                                                                        : NAN;
 }
 
+/* If best_metric names a metric that has not come, "accuracy" or "test_loss" may be what was meant.
+ */
+static bool may_be_score(const th_run *run, const th_slot *slot) {
+    const th_slot *goal = run->metrics.goal;
+    bool goal_is_missing =
+        !goal->was_logged && !goal->was_reported && th_is_given(&run->settings, "best_metric");
+    return slot->role.as_score ||
+           (goal_is_missing && slot->role.direction != 0 && !slot->role.as_loss);
+}
+
 static json_t *collect_scores(const th_run *run) {
     json_t *scores = json_object();
     for (size_t i = 0; scores_count(run) && i < run->metrics.reported_count; i++) {
@@ -25,7 +35,7 @@ static json_t *collect_scores(const th_run *run) {
     }
     for (size_t i = 0; scores_count(run) && i < run->metrics.logged_count; i++) {
         const th_value *value = &run->metrics.logged[i];
-        if (run->metrics.names.slots[value->metric->index]->role.as_score &&
+        if (may_be_score(run, run->metrics.names.slots[value->metric->index]) &&
             isfinite(value->value)) {
             json_object_set_new(scores, value->metric->name, json_real(value->value));
         }

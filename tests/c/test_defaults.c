@@ -86,6 +86,27 @@ CASE(nor_does_a_misspelt_one) {
     assert_string_equal(checkpoints(), "4 8 18 20");
 }
 
+CASE(nor_one_that_is_logged_under_a_plain_name) {
+    th_run *run = with_weight(EVALUATED(.max_steps = 20, .best_metric = "max:acuracy"));
+    while (th_next(run)) {
+        th_log(run, "loss", 1);
+        th_log(run, "accuracy", -fabs((double)th_step(run) - 8));
+    }
+    close_with(run, TH_FINISHED);
+    assert_string_equal(checkpoints(), "8 18 20");
+}
+
+CASE(a_second_loss_that_comes_later_is_pointed_out) {
+    th_run *run = OPEN(.max_steps = 4);
+    while (th_next(run)) {
+        th_log(run, th_step(run) < 3 ? "d_loss" : "g_loss", 1);
+        th_log(run, "vloss", 1);
+    }
+    close_with(run, TH_FINISHED);
+    assert_int_equal(count_in(console(), "only a NaN in \"d_loss\" stops the run"), 1);
+    assert_has(console(), "taking min:vloss as the score");
+}
+
 CASE(a_list_that_matches_nothing_is_pointed_out) {
     evaluate(EVALUATED(.max_steps = 1, .log_metrics = "los"), "loss", "wer", TH_FINISHED);
     assert_has(console(), "warning: log_metrics is \"los\"");
@@ -131,9 +152,21 @@ CASE(so_do_iterations_that_are_no_step) {
 }
 
 CASE(secrets_are_known_by_their_names) {
-    const char *const secret[] = {
-        "hf_token",    "HF_TOKEN",          "wandb.api_key", "apiKey",       "token",
-        "db-password", "aws_access_key_id", "client_secret", "Authorization"};
+    const char *const secret[] = {"hf_token",
+                                  "HF_TOKEN",
+                                  "wandb.api_key",
+                                  "apiKey",
+                                  "token",
+                                  "db-password",
+                                  "aws_access_key_id",
+                                  "client_secret",
+                                  "Authorization",
+                                  "api_keys",
+                                  "token.hf",
+                                  "hf_token_write",
+                                  "wandb_api_key_2",
+                                  "slack_webhook_url",
+                                  "db_pw"};
     const char *const plain[] = {"max_tokens", "tokenizer", "pad_token", "eos_token_id",
                                  "text_key",   "key_dim",   "author",    "num_passes"};
     for (size_t i = 0; i < sizeof secret / sizeof secret[0]; i++) {
@@ -142,6 +175,8 @@ CASE(secrets_are_known_by_their_names) {
     for (size_t i = 0; i < sizeof plain / sizeof plain[0]; i++) {
         assert_false(th_names_secret(plain[i], strlen(plain[i]), false));
     }
+    assert_true(th_names_secret("api_key", 7, true));
+    assert_false(th_names_secret("api_token_limit", 15, true));
 }
 
 CASE(and_inside_texts) {
@@ -151,6 +186,10 @@ CASE(and_inside_texts) {
         {"https://host:80/a@b?sig=x%2B&page=2", "https://host:80/a@b?sig=***&page=2"},
         {"{'api_key': 'a b', 'lr': 1}", "{'api_key': '***', 'lr': 1}"},
         {"train --hf-token abc --max-tokens 5", "train --hf-token *** --max-tokens 5"},
+        {"['--token', 'abc', '--lr', '1']", "['--token', '***', '--lr', '1']"},
+        {"['key', 'value']", "['key', 'value']"},
+        {"me:pw@db:5432/runs", "***@db:5432/runs"},
+        {"torch:2@sha256:ab", "torch:2@sha256:ab"},
         {"Authorization: Bearer abc", "Authorization: ***"},
         {"use hf_abcdefghijklmnopqrstuv here", "use *** here"},
         {"hf_wikitext_103_baseline, the key idea", "hf_wikitext_103_baseline, the key idea"}};
@@ -160,6 +199,13 @@ CASE(and_inside_texts) {
         assert_string_equal(th_buffer_text(&masked), pairs[i][1]);
         th_buffer_free(&masked);
     }
+}
+
+CASE(and_in_the_addresses_of_a_failure) {
+    th_run *run = OPEN(.max_steps = 1);
+    th_next(run);
+    th_fail(run, "no key: x at https://me:pw@host/a?token=abc today");
+    assert_has(close_with(run, TH_FAILED), "no key: x at https://***@host/a?token=*** today");
 }
 
 CASE(console_text_stays_out_of_our_files_when_standard_error_is_closed) {
@@ -182,11 +228,14 @@ int main(void) {
         TEST(a_named_score_is_found_in_the_evaluation),
         TEST(an_unclear_score_costs_no_candidate),
         TEST(nor_does_a_misspelt_one),
+        TEST(nor_one_that_is_logged_under_a_plain_name),
+        TEST(a_second_loss_that_comes_later_is_pointed_out),
         TEST(a_list_that_matches_nothing_is_pointed_out),
         TEST(micro_batches_give_means_and_add_up),
         TEST(so_do_iterations_that_are_no_step),
         TEST(secrets_are_known_by_their_names),
         TEST(and_inside_texts),
+        TEST(and_in_the_addresses_of_a_failure),
         TEST(console_text_stays_out_of_our_files_when_standard_error_is_closed),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
