@@ -1,14 +1,23 @@
 #include "options/changes.h"
 
+#include <stdlib.h>
+
 #include <trainhooks/hook_support.h>
 
+#include "formats/cadence.h"
+#include "formats/words.h"
 #include "options/parameters.h"
 #include "options/table.h"
+#include "system/paths.h"
 
 /* The other options only say how the job is run. */
 #define IDENTITY "seed, dataset_size"
 #define HYPERPARAMETERS "weights_from, drop_last"
 #define UNLESS_RANKS_CHANGE "batch_size, steps_per_epoch"
+/* A hyperparameter of such a name is often that of a learning rate's schedule, and not our option.
+ */
+#define AMBIGUOUS "warmup_steps, patience, min_delta, benchmark"
+#define BESIDE_EPOCHS "n, num, max, total, train, training"
 
 typedef struct change {
     const char *name;
@@ -16,11 +25,21 @@ typedef struct change {
     const json_t *now;
 } change;
 
+static bool are_one_place(const json_t *left, const json_t *right) {
+    th_path first;
+    th_path second;
+    th_error error;
+    return json_is_string(left) && json_is_string(right) &&
+           th_clean_path(json_string_value(left), &first, &error) &&
+           th_clean_path(json_string_value(right), &second, &error) && th_exists(first.text) &&
+           th_is_same_place(first.text, second.text);
+}
+
 static bool is_same(const json_t *left, const json_t *right) {
     if (json_is_number(left) && json_is_number(right) && json_typeof(left) != json_typeof(right)) {
         return json_number_value(left) == json_number_value(right);
     }
-    return json_equal(left, right);
+    return json_equal(left, right) || are_one_place(left, right);
 }
 
 /* Adds each member of the two objects `group` that differs. */
@@ -49,16 +68,65 @@ static bool follows(const change *own, const th_buffer *others) {
     return false;
 }
 
+static bool is_of_experiment(const char *option, bool has_same_ranks) {
+    return th_matches(IDENTITY ", " HYPERPARAMETERS, option) ||
+           (has_same_ranks && th_matches(UNLESS_RANKS_CHANGE, option));
+}
+
+static const json_t *option_in(const json_t *launch, const char *name) {
+    return json_object_get(json_object_get(launch, "options"), name);
+}
+
+/* Whether a program that has this hyperparameter would give the option that value. */
+static bool stands_for(const json_t *parameter, const json_t *option) {
+    const char *text = json_string_value(option);
+    if (!option || (text && th_means_never(text))) {
+        return json_is_number(parameter)
+                   ? json_number_value(parameter) <= 0
+                   : is_same(parameter, option) || json_string_length(parameter) == 0 ||
+                         strcmp(json_string_value(parameter), "None") == 0;
+    }
+    if (text && json_is_number(parameter)) { /* a cadence or a duration, in any unit */
+        char *unit = NULL;
+        return strtod(text, &unit) == json_number_value(parameter) && unit != text;
+    }
+    return is_same(parameter, option);
+}
+
+/* "epochs" or "num_train_epochs", where the last step has moved in proportion. */
+static bool counts_epochs(const th_comparison *comparison, const change *parameter) {
+    const char *dot = strrchr(parameter->name, '.');
+    const char *name = dot ? dot + 1 : parameter->name;
+    th_words words = th_words_of(name, strlen(name));
+    double then = json_number_value(option_in(comparison->then, "last_step"));
+    double now = json_number_value(option_in(comparison->now, "last_step"));
+    return th_count_words_in(&words, "epoch, epochs") == 1 &&
+           th_count_words_in(&words, BESIDE_EPOCHS) + 1 == words.count && then != now &&
+           json_number_value(parameter->then) * now == json_number_value(parameter->now) * then;
+}
+
+/* Whether it is an option of the job by another name, as in a script that records all of its
+ * arguments. Flags are never taken for that, since any two of them may flip together. */
+static bool is_job_option(const th_comparison *comparison, const change *parameter,
+                          bool has_same_ranks) {
+    for (const th_option *option = th_option_table; option->name; option++) {
+        const json_t *then = option_in(comparison->then, option->name);
+        const json_t *now = option_in(comparison->now, option->name);
+        if (!is_of_experiment(option->name, has_same_ranks) && (then || now) &&
+            !json_equal(then, now) && stands_for(parameter->then, then) &&
+            stands_for(parameter->now, now)) {
+            return true;
+        }
+    }
+    return are_one_place(parameter->now, option_in(comparison->now, "dir")) ||
+           counts_epochs(comparison, parameter);
+}
+
 /* "lr" also stands for "optimizer.lr". */
 static bool is_allowed(const th_comparison *comparison, const char *name) {
     const char *dot = strrchr(name, '.');
     return th_matches(comparison->allowed, name) ||
            (dot && th_matches(comparison->allowed, dot + 1));
-}
-
-static bool is_of_experiment(const char *option, bool has_same_ranks) {
-    return th_matches(IDENTITY ", " HYPERPARAMETERS, option) ||
-           (has_same_ranks && th_matches(UNLESS_RANKS_CHANGE, option));
 }
 
 /* Leaves the changes to the experiment in `changes`, those of options first, and returns how many
@@ -81,9 +149,10 @@ static size_t list_experiment_changes(const th_comparison *comparison, th_buffer
     list_changes(comparison, "parameters", &found);
     for (size_t i = 0; i < TH_ITEM_COUNT(change, found); i++) {
         const change *each = &TH_ITEMS(change, found)[i];
-        bool is_of_job =
-            th_option_named(each->name) && !is_of_experiment(each->name, has_same_ranks);
-        if (!is_of_job && !follows(each, &of_job)) {
+        bool is_of_job = th_option_named(each->name) && !th_matches(AMBIGUOUS, each->name) &&
+                         !is_of_experiment(each->name, has_same_ranks);
+        if (!is_of_job && !follows(each, &of_job) &&
+            !is_job_option(comparison, each, has_same_ranks)) {
             th_buffer_add(changes, each, sizeof *each);
         }
     }

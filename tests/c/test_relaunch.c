@@ -79,6 +79,61 @@ CASE(a_change_that_goes_through_is_announced_and_keeps_what_came_before) {
     assert_string_equal(checkpoints(), "4 7 29 30");
 }
 
+/* Takes one step as a script that records all of its arguments, and was given this one. */
+static const char *step_with(launch given, const char *name, const char *value, int code) {
+    th_run *run = open_recorded(given.options);
+    char *end = NULL;
+    double number = strtod(value, &end);
+    th_set_command(run, value, strlen(value) + 1);
+    if (*end) {
+        th_parameter_text(run, name, value);
+    } else {
+        th_parameter(run, name, number);
+    }
+    keep_number(run, "weight", &weight);
+    while (th_next(run)) {
+        th_stop(run, "one step is enough");
+    }
+    return close_with(run, code);
+}
+
+CASE(an_argument_that_only_sets_an_option_of_the_job_may_change) {
+    step_with(LAUNCH(1, "", .checkpoint_every = "2"), "interval", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .checkpoint_every = "5"), "interval", "5", TH_STOPPED);
+    step_with(LAUNCH(1, "", .checkpoint_every = "7"), "interval", "6", TH_FAILED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "None", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50, .stop_at = 40), "until", "40", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "None", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "40", TH_FAILED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "num_epochs", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 75), "num_epochs", "3", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 75), "warmup_epochs", "3", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 100), "warmup_epochs", "4", TH_FAILED);
+    assert_int_equal(count_in(console(), "changed: "), 0);
+}
+
+CASE(a_schedules_setting_is_not_taken_for_the_option_of_its_name) {
+    step_with(LAUNCH(1, "", .max_steps = 50), "warmup_steps", "100", TH_STOPPED);
+    assert_has(step_with(LAUNCH(1, "", .max_steps = 50), "warmup_steps", "500", TH_FAILED),
+               "warmup_steps was 100");
+    step_with(LAUNCH(1, "", .patience = 2), "patience", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .patience = 3), "patience", "3", TH_STOPPED);
+    step_with(LAUNCH(1, "", .patience = 3), "patience", "4", TH_FAILED);
+}
+
+CASE(an_argument_that_is_a_path_is_compared_as_a_place) {
+    launch given = LAUNCH(1, "", .max_steps = 50);
+    make_folder("data");
+    make_folder("other");
+    step_with(given, "data", "data", TH_STOPPED);
+    step_with(given, "data", "./data/", TH_STOPPED);
+    step_with(given, "data", "other", TH_FAILED);
+    step_with(given, "out", "run", TH_STOPPED);
+    assert_int_equal(rename("run", "moved"), 0);
+    given.options.dir = "moved";
+    step_with(given, "out", "moved/", TH_STOPPED);
+}
+
 CASE(the_id_of_the_job_is_no_part_of_the_command) {
     setenv("SLURM_JOB_ID", "41", 1);
     train(LAUNCH(41, "--name=run-41", .max_steps = 9, .stop_at = 3), TH_STOPPED);
@@ -192,6 +247,9 @@ int main(void) {
         TEST(another_seed_is_refused_even_under_the_same_command),
         TEST(a_hyperparameter_is_refused_once_finished_or_under_another_command),
         TEST(a_change_that_goes_through_is_announced_and_keeps_what_came_before),
+        TEST(an_argument_that_only_sets_an_option_of_the_job_may_change),
+        TEST(a_schedules_setting_is_not_taken_for_the_option_of_its_name),
+        TEST(an_argument_that_is_a_path_is_compared_as_a_place),
         TEST(the_id_of_the_job_is_no_part_of_the_command),
         TEST(a_launch_without_a_step_supersedes_nothing),
         TEST(a_launch_that_takes_no_step_says_how_to_go_on),
