@@ -24,6 +24,11 @@ static json_t *describe_experiment(const th_run *run) {
     set_count(options, "last_step", run->progress.last_step);
     if (weights_from) {
         json_object_set_new(options, "weights_from", th_json_text(th_place_of(weights_from).text));
+    } else if (!run->launch.resumed) {
+        json_object_set_new(options, "weights_from", json_string("none"));
+    } else if (run->launch.own) { /* a relaunch need not say again what the run began with */
+        const json_t *earlier = json_object_get(run->saver.saved.run, "options");
+        json_object_set(options, "weights_from", json_object_get(earlier, "weights_from"));
     }
     json_t *parameters = run->parameters.values ? json_copy(run->parameters.values) : json_object();
     return json_pack("{s:o, s:o, s:s}", "options", options, "parameters", parameters, "command",

@@ -134,6 +134,20 @@ CASE(an_argument_that_is_a_path_is_compared_as_a_place) {
     step_with(given, "out", "moved/", TH_STOPPED);
 }
 
+CASE(a_run_from_scratch_is_not_one_from_other_weights) {
+    train(LAUNCH(1, "a", .max_steps = 2), TH_FINISHED);
+    assert_int_equal(rename("run", "base"), 0);
+    train(LAUNCH(1, "a", .max_steps = 2), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    assert_has(train(LAUNCH(1, "b", .max_steps = 3, .weights_from = "base"), TH_FAILED),
+               "weights_from was \"none\"");
+    assert_int_equal(rename("run", "scratch"), 0);
+    train(LAUNCH(1, "b", .max_steps = 2, .weights_from = "base"), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    train(LAUNCH(1, "b", .max_steps = 4, .weights_from = "base"), TH_FINISHED);
+    assert_near(weight, 6);
+}
+
 CASE(the_id_of_the_job_is_no_part_of_the_command) {
     setenv("SLURM_JOB_ID", "41", 1);
     train(LAUNCH(41, "--name=run-41", .max_steps = 9, .stop_at = 3), TH_STOPPED);
@@ -250,6 +264,7 @@ int main(void) {
         TEST(an_argument_that_only_sets_an_option_of_the_job_may_change),
         TEST(a_schedules_setting_is_not_taken_for_the_option_of_its_name),
         TEST(an_argument_that_is_a_path_is_compared_as_a_place),
+        TEST(a_run_from_scratch_is_not_one_from_other_weights),
         TEST(the_id_of_the_job_is_no_part_of_the_command),
         TEST(a_launch_without_a_step_supersedes_nothing),
         TEST(a_launch_that_takes_no_step_says_how_to_go_on),
