@@ -123,7 +123,9 @@ static int judge(supervisor *self, const process *job, const th_status *status, 
                    : complain(self->stopping ? TH_STOPPED : TH_FAILED,
                               "the run finished, but the command then ended with %s", how);
     }
-    if (opened && !self->stopping && has_cause(status, TH_BY_NO_STEP)) {
+    if (opened && !self->stopping &&
+        (has_cause(status, TH_BY_NO_STEP) ||
+         (has_cause(status, TH_BY_LIMIT) && is_in_state(status, "stopped")))) {
         self->by_user = true; /* the same command would take no step again */
         return job->status == 0
                    ? TH_FINISHED

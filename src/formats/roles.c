@@ -4,10 +4,10 @@
 
 #include "formats/words.h"
 
-#define LOSS "loss, losses, nll"
+#define LOSS "loss, losses, nll, trainloss, valloss, vloss"
 #define NO_LOSS "scale, scaler, weight, coef, coefficient, std, var, best, test"
 #define TRAINING "train, training"
-#define VALIDATION "eval, evaluation, val, valid, validation, dev"
+#define VALIDATION "eval, evaluation, val, valid, validation, dev, holdout, heldout, valloss, vloss"
 #define PLAIN "total, mean, avg, step, batch, iter, epoch"
 #define LESS_IS_BETTER "perplexity, ppl, bpb, bpc, error, err, wer, cer, mse, rmse, mae, fid"
 #define MORE_IS_BETTER                                                                             \
@@ -30,7 +30,10 @@ th_role th_role_of(const char *name) {
     bool is_figure = strncmp(name, "span/", 5) != 0 && strncmp(name, "time/", 5) != 0 &&
                      !th_count_words_in(&words, "time, seconds, runtime, best");
     if (is_figure && validation) {
-        role.as_score = 1 + (role.direction != 0) + fit;
+        role.as_score = 3 + (role.direction != 0) + fit;
+    } else if (is_figure && th_count_words_in(&words, "test") && role.direction != 0) {
+        role.as_score =
+            1 + (th_count_words_in(&words, LOSS) > 0); /* where no data is held out but this */
     } else if (is_figure) {
         role.as_loss = fit;
     }

@@ -4,8 +4,8 @@
 
 #include "system/json.h"
 
-/* Both descriptions have "options", "parameters" and "command", as a manifest's metadata does. What
- * only one of them has is not compared. */
+/* Both descriptions have "options", "parameters" and "command", as a manifest's metadata does. A
+ * hyperparameter that only `then` has is not compared, nor is an option that either lacks. */
 typedef struct th_comparison {
     const json_t *then;
     const json_t *now;

@@ -192,6 +192,8 @@ static void cross_first_boundary(th_run *run, bool closing) {
     agree_outside_step(run);
     run->only_looked = th_on_any_rank(&run->group, closing);
     th_admit_launch(run);
+    /* A limit below the step that the run has reached is that of another command. */
+    run->only_looked |= progress->last_step >= 0 && progress->step > progress->last_step;
     write_outside_step(run);
     save_or_end(run, false, false);
     run->interludes.due_outside_step &= run->phase == TH_ENDED;

@@ -24,6 +24,11 @@ static json_t *describe_experiment(const th_run *run) {
     set_count(options, "last_step", run->progress.last_step);
     if (weights_from) {
         json_object_set_new(options, "weights_from", th_json_text(th_place_of(weights_from).text));
+    } else if (!run->launch.resumed) {
+        json_object_set_new(options, "weights_from", json_string("none"));
+    } else if (run->launch.own) { /* a relaunch need not say again what the run began with */
+        const json_t *earlier = json_object_get(run->saver.saved.run, "options");
+        json_object_set(options, "weights_from", json_object_get(earlier, "weights_from"));
     }
     json_t *parameters = run->parameters.values ? json_copy(run->parameters.values) : json_object();
     return json_pack("{s:o, s:o, s:s}", "options", options, "parameters", parameters, "command",
@@ -149,8 +154,7 @@ static void report_changes(th_run *run, th_changes *changes) {
     if (json_is_integer(before) && json_integer_value(before) != samples && !options->read_only) {
         th_warn(run,
                 "samples_per_step was %lld when the checkpoint was written, and is %lld now, so "
-                "the data order "
-                "and the epochs are not those of an undisturbed run",
+                "the data order and the epochs are not those of an undisturbed run",
                 (long long)json_integer_value(before), (long long)samples);
     }
     if (changes->all.length == 0) {
@@ -189,12 +193,14 @@ static void explain_lack_of_steps(th_run *run) {
         return;
     }
     th_error text;
+    bool is_past_limit = at_limit && left < 0 && !run->saver.saved_as_finished;
     if (at_limit) {
-        th_set_error(&text,
-                     "this run has finished already, at step %lld (%s), so no step is taken; to go "
-                     "on, raise that option%s",
-                     step, run->loop.limit_reason,
-                     options->more_steps > 0 ? ", which more_steps does not pass" : "");
+        th_set_error(
+            &text,
+            "this run %s, at step %lld (%s), so no step is taken; to go on, raise that option%s",
+            is_past_limit ? "is past its limit" : "has finished already", step,
+            run->loop.limit_reason,
+            options->more_steps > 0 ? ", which more_steps does not pass" : "");
     } else {
         th_set_error(&text,
                      "this run has finished already, at step %lld (%s), so no step is taken; to go "
@@ -204,9 +210,10 @@ static void explain_lack_of_steps(th_run *run) {
     bool is_short =
         !at_limit && !(options->patience > 0 &&
                        json_is_true(json_object_get(run->saver.saved.run, "by_patience")));
-    if (is_short || (options->more_steps > 0 &&
-                     options->more_steps !=
-                         json_integer_value(json_object_get(run->saver.saved.run, "more_steps")))) {
+    if (is_short || is_past_limit ||
+        (options->more_steps > 0 &&
+         options->more_steps !=
+             json_integer_value(json_object_get(run->saver.saved.run, "more_steps")))) {
         th_warn(run, "%s", text.message);
     } else {
         th_print(run, "%s", text.message);

@@ -15,6 +15,16 @@ static double score_of(const th_run *run) {
                                                                                        : NAN;
 }
 
+/* If best_metric names a metric that has not come, "accuracy" or "test_loss" may be what was meant.
+ */
+static bool may_be_score(const th_run *run, const th_slot *slot) {
+    const th_slot *goal = run->metrics.goal;
+    bool goal_is_missing =
+        !goal->was_logged && !goal->was_reported && th_is_given(&run->settings, "best_metric");
+    return slot->role.as_score ||
+           (goal_is_missing && slot->role.direction != 0 && !slot->role.as_loss);
+}
+
 static json_t *collect_scores(const th_run *run) {
     json_t *scores = json_object();
     for (size_t i = 0; scores_count(run) && i < run->metrics.reported_count; i++) {
@@ -25,7 +35,7 @@ static json_t *collect_scores(const th_run *run) {
     }
     for (size_t i = 0; scores_count(run) && i < run->metrics.logged_count; i++) {
         const th_value *value = &run->metrics.logged[i];
-        if (run->metrics.names.slots[value->metric->index]->role.as_score &&
+        if (may_be_score(run, run->metrics.names.slots[value->metric->index]) &&
             isfinite(value->value)) {
             json_object_set_new(scores, value->metric->name, json_real(value->value));
         }
@@ -53,11 +63,8 @@ static json_t *count_or_null(int64_t count) {
 }
 
 static bool has_finished(const th_run *run) {
-    /* A limit below the step that the run has reached is that of another command. */
-    bool is_past_limit = run->progress.steps_done == 0 && run->progress.last_step >= 0 &&
-                         run->progress.step > run->progress.last_step;
-    return run->only_looked || is_past_limit ? run->saver.saved_as_finished
-                                             : run->decided && run->ending.outcome == TH_FINISHED;
+    return run->only_looked ? run->saver.saved_as_finished
+                            : run->decided && run->ending.outcome == TH_FINISHED;
 }
 
 static json_t *collect_metadata(const th_run *run) {

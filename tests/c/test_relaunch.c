@@ -79,6 +79,96 @@ CASE(a_change_that_goes_through_is_announced_and_keeps_what_came_before) {
     assert_string_equal(checkpoints(), "4 7 29 30");
 }
 
+/* Takes one step as a script that records all of its arguments, and was given this one. */
+static const char *step_with(launch given, const char *name, const char *value, int code) {
+    th_run *run = open_recorded(given.options);
+    char *end = NULL;
+    double number = strtod(value, &end);
+    th_set_command(run, value, strlen(value) + 1);
+    if (*end) {
+        th_parameter_text(run, name, value);
+    } else {
+        th_parameter(run, name, number);
+    }
+    keep_number(run, "weight", &weight);
+    while (th_next(run)) {
+        th_stop(run, "one step is enough");
+    }
+    return close_with(run, code);
+}
+
+CASE(an_argument_that_only_sets_an_option_of_the_job_may_change) {
+    step_with(LAUNCH(1, "", .checkpoint_every = "2"), "interval", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .checkpoint_every = "5"), "interval", "5", TH_STOPPED);
+    step_with(LAUNCH(1, "", .checkpoint_every = "7"), "interval", "6", TH_FAILED);
+    assert_int_equal(rename("run", "intervals"), 0);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "None", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50, .stop_at = 40), "until", "40", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "None", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 50), "until", "40", TH_FAILED);
+    assert_int_equal(rename("run", "stops"), 0);
+    step_with(LAUNCH(1, "", .max_steps = 50), "num_epochs", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 75), "num_epochs", "3", TH_STOPPED);
+    assert_int_equal(rename("run", "epochs"), 0);
+    step_with(LAUNCH(1, "", .max_steps = 75), "warmup_epochs", "3", TH_STOPPED);
+    step_with(LAUNCH(1, "", .max_steps = 100), "warmup_epochs", "4", TH_FAILED);
+    assert_int_equal(count_in(console(), "changed: "), 0);
+}
+
+CASE(a_schedules_setting_is_not_taken_for_the_option_of_its_name) {
+    step_with(LAUNCH(1, "", .max_steps = 50), "warmup_steps", "100", TH_STOPPED);
+    assert_has(step_with(LAUNCH(1, "", .max_steps = 50), "warmup_steps", "500", TH_FAILED),
+               "warmup_steps was 100");
+    assert_int_equal(rename("run", "warmups"), 0);
+    step_with(LAUNCH(1, "", .patience = 2), "patience", "2", TH_STOPPED);
+    step_with(LAUNCH(1, "", .patience = 3), "patience", "3", TH_STOPPED);
+    step_with(LAUNCH(1, "", .patience = 3), "patience", "4", TH_FAILED);
+}
+
+CASE(an_argument_that_is_a_path_is_compared_as_a_place) {
+    launch given = LAUNCH(1, "", .max_steps = 50);
+    make_folder("data");
+    make_folder("other");
+    step_with(given, "data", "data", TH_STOPPED);
+    step_with(given, "data", "./data/", TH_STOPPED);
+    step_with(given, "data", "other", TH_FAILED);
+    step_with(given, "out", "run", TH_STOPPED);
+    assert_int_equal(rename("run", "moved"), 0);
+    given.options.dir = "moved";
+    step_with(given, "out", "moved/", TH_STOPPED);
+}
+
+CASE(a_run_from_scratch_is_not_one_from_other_weights) {
+    train(LAUNCH(1, "a", .max_steps = 2), TH_FINISHED);
+    assert_int_equal(rename("run", "base"), 0);
+    train(LAUNCH(1, "a", .max_steps = 2), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    assert_has(train(LAUNCH(1, "b", .max_steps = 3, .weights_from = "base"), TH_FAILED),
+               "weights_from was \"none\"");
+    assert_int_equal(rename("run", "scratch"), 0);
+    train(LAUNCH(1, "b", .max_steps = 2, .weights_from = "base"), TH_FINISHED);
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    train(LAUNCH(1, "b", .max_steps = 4, .weights_from = "base"), TH_FINISHED);
+    assert_near(weight, 6);
+}
+
+CASE(a_hyperparameter_that_is_new_is_a_change) {
+    train(LAUNCH(1, "a", .max_steps = 3), TH_FINISHED);
+    th_run *run = start(LAUNCH(1, "a", .max_steps = 3));
+    th_parameter(run, "dropout", 0.5);
+    assert_false(th_next(run));
+    assert_has(close_with(run, TH_FAILED), "dropout was not recorded and is 0.5");
+}
+
+CASE(a_limit_below_a_stopped_run_is_pointed_out_and_finishes_nothing) {
+    train(LAUNCH(1, "a", .max_steps = 9, .stop_at = 5), TH_STOPPED);
+    train(LAUNCH(1, "a", .max_steps = 2, .quiet = true), TH_FINISHED);
+    assert_has(console(), "warning: this run is past its limit, at step 5");
+    assert_string_equal(status().run.state, "stopped");
+    train(LAUNCH(1, "a", .max_steps = 9), TH_FINISHED);
+    assert_near(weight, 9);
+}
+
 CASE(the_id_of_the_job_is_no_part_of_the_command) {
     setenv("SLURM_JOB_ID", "41", 1);
     train(LAUNCH(41, "--name=run-41", .max_steps = 9, .stop_at = 3), TH_STOPPED);
@@ -192,6 +282,12 @@ int main(void) {
         TEST(another_seed_is_refused_even_under_the_same_command),
         TEST(a_hyperparameter_is_refused_once_finished_or_under_another_command),
         TEST(a_change_that_goes_through_is_announced_and_keeps_what_came_before),
+        TEST(an_argument_that_only_sets_an_option_of_the_job_may_change),
+        TEST(a_schedules_setting_is_not_taken_for_the_option_of_its_name),
+        TEST(an_argument_that_is_a_path_is_compared_as_a_place),
+        TEST(a_run_from_scratch_is_not_one_from_other_weights),
+        TEST(a_hyperparameter_that_is_new_is_a_change),
+        TEST(a_limit_below_a_stopped_run_is_pointed_out_and_finishes_nothing),
         TEST(the_id_of_the_job_is_no_part_of_the_command),
         TEST(a_launch_without_a_step_supersedes_nothing),
         TEST(a_launch_that_takes_no_step_says_how_to_go_on),
