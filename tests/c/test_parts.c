@@ -199,7 +199,8 @@ CASE(a_slow_sink_slows_the_loop_evenly) {
     th_any_sink sink = {.sink = TH_SINK(.user = &slow, .write = write_slowly),
                         .role = TH_PROGRAM_SINK};
     assert_true(th_writer_start(writer, &given.error) && th_writer_add(writer, sink, &given.error));
-    int64_t posted = 0;
+    int64_t posted = 1;
+    th_writer_post(writer, &(th_record){.kind = TH_RECORD_START, .step = posted});
     int64_t longest_wait = 0; /* in records that the sink got meanwhile */
     while (writer->put < (4 << 20) + (260 << 10) || slow.step < 300) {
         int64_t before = slow.step;
