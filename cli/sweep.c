@@ -12,9 +12,11 @@ static json_t *read_hyperparameters(const char *folder) {
     const char *name = NULL;
     json_t *option = NULL;
     json_object_foreach(latest_values(&recorded, OPTIONS), name, option) {
-        /* The length of an epoch follows from the others. */
-        if (th_defines_experiment(name, true) && strcmp(name, "steps_per_epoch") != 0 &&
-            !json_object_get(values, name)) {
+        /* A manifest has "none" where a log has nothing. An epoch's length follows from the rest.
+         */
+        bool is_unset = json_is_string(option) && th_is_word(json_string_value(option), "none");
+        if (!is_unset && th_defines_experiment(name, true) &&
+            strcmp(name, "steps_per_epoch") != 0 && !json_object_get(values, name)) {
             json_object_set(values, name, option);
         }
     }
