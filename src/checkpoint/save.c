@@ -210,7 +210,7 @@ static bool finish_job(th_saver *saver) {
 
 static void describe_step(th_saver *saver) {
     th_manifest *manifest = &saver->manifest;
-    const th_save_order *order = &saver->order;
+    th_save_order *order = &saver->order;
     const th_options *options = &saver->settings->options;
     th_catalog_set_goal(&saver->catalog, saver->settings->goal);
     saver->history.periodic_saves += order->periodic;
@@ -221,8 +221,11 @@ static void describe_step(th_saver *saver) {
         th_format(manifest->ranked_by, sizeof manifest->ranked_by, "%s", options->best_metric);
         th_add_leader(&saver->leaders, order->score);
     }
-    manifest->scores = json_incref(order->scores);
-    manifest->run = json_incref(order->metadata);
+    /* Moved, so that the loop counts no references while the job does. */
+    manifest->scores = order->scores;
+    manifest->run = order->metadata;
+    order->scores = NULL;
+    order->metadata = NULL;
     manifest->point.epochs_done = order->epochs_done;
     manifest->point.hook_memory = th_memory_store(saver->memory);
     saver->marks = th_request_marks(&saver->logs->writer);
@@ -297,8 +300,8 @@ void th_saver_start(th_saver *saver, th_save_order order) {
     } else if (!saver->amending) {
         th_saver_survey(saver); /* as the other ranks list their state now */
     }
-    json_decref(order.scores);
-    json_decref(order.metadata);
+    json_decref(saver->order.scores);
+    json_decref(saver->order.metadata);
     saver->pause_ns = now_ns(saver) - began_ns;
 }
 
