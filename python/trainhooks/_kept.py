@@ -177,13 +177,8 @@ class KeptObject(Kept):
             return value.get_state, value.set_state
         if numpy and isinstance(value, numpy.random.RandomState):
             return lambda: value.get_state(legacy=False), value.set_state
-        if numpy and isinstance(value, numpy.random.Generator | numpy.random.BitGenerator):
-            bits = getattr(value, "bit_generator", value)
-            return lambda: bits.state, lambda state: setattr(bits, "state", state)
-        raise Error(
-            f'"{self.name}" is a {type(value).__name__}, which can\'t be restored in place; '
-            "keep a tensor, an array, a generator, or an object with state_dict and load_state_dict"
-        )
+        bits = getattr(value, "bit_generator", value)  # `keep` has refused all else
+        return lambda: bits.state, lambda state: setattr(bits, "state", state)
 
     def get_state(self) -> Any:
         return self.accessors()[0]()

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
+from ._containers import with_members
 from ._data import BatchSampler, Loader
 from ._evaluation import Evaluation
 from ._gradients import GradientsHook
@@ -16,6 +17,7 @@ from ._ranks import Topology, topology_from
 from ._session import Outcome, Session
 from ._state import Keeper, Provider, has_loss_scaler
 from ._tuning import TuningHook
+from ._unkept import UnkeptHook
 from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
 
 TASKS = {"log": 0, "eval": 1, "samples": 2, "trace": 3}
@@ -110,6 +112,7 @@ class Run(Session):
         self._gradients = GradientsHook(self._keeper, self._comm, keep_random, self._undo)
         self.add_hook(cast(Hook, self._tuning))
         self.add_hook(cast(Hook, self._gradients))
+        self.add_hook(cast(Hook, UnkeptHook(self._keeper.kept, self._undo)))
         if keep_random and not self.options["read_only"]:
             self.keep_per_rank(**{"trainhooks.random": self._random})
 
@@ -135,7 +138,7 @@ class Run(Session):
     def _keep(self, objects: dict[str, object], per_rank: bool) -> None:
         # A reader on several ranks need not have as many as the job that counted.
         keeps_counts = not (self.options["read_only"] and self.ranks > 1)
-        for name, value in objects.items():
+        for name, value in with_members(objects, self._keeper.kept):
             scales_loss = has_loss_scaler(value) and not self._has_nonfinite_policy
             self._provide(self._keeper.provider(name, value), per_rank, scales_loss)
             if keeps_counts and (counts := self._keeper.counts_provider(name, value)):
@@ -153,9 +156,9 @@ class Run(Session):
         return self._matches(self.options["weights_skip"], name)
 
     def keep(self, /, **objects: object) -> None:
-        """Names training state, before the first step: tensors, arrays, random generators, and
-        anything with `state_dict` and `load_state_dict`. It is restored in place or, on a fresh
-        start, broadcast."""
+        """Names training state, before the first step: tensors, arrays, random generators,
+        anything with `state_dict` and `load_state_dict`, and dicts, lists, dataclasses and
+        namespaces. It is restored in place or, on a fresh start, broadcast."""
         self._keep(objects, per_rank=False)
 
     def keep_per_rank(self, /, **objects: object) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from . import _core
+from ._containers import KeptContainer, is_container
 from ._forms import lent_array, lent_tensor
 from ._kept import Kept, KeptObject, KeptTensor, Structure, holdings
 from ._memory import Sharing
@@ -33,6 +34,8 @@ def kept_kind(value: object) -> type[Kept]:
         return KeptModule
     if torch and isinstance(value, torch.optim.Optimizer):
         return KeptOptimizer
+    if is_container(value):
+        return KeptContainer
     return KeptLambdaScheduler if hasattr(value, "lr_lambdas") else KeptObject
 
 
@@ -107,7 +110,7 @@ class Keeper:
 
     def counts_provider(self, name: str, value: Any) -> "Provider | None":
         """For the metrics in a kept value, if it has any."""
-        if not metrics_in(value):
+        if is_container(value) or not metrics_in(value):  # a container's are kept by themselves
             return None
         return self.provider(f"trainhooks.metrics/{name}", Counts(value), KeptCounts)
 

@@ -23,6 +23,7 @@ from ._forms import (
     usable_device,
 )
 from ._memory import Sharing, address
+from ._records import Classes, decode_record, encode_record
 from ._tensors import SavedByName, refuse
 from ._values import is_array, is_tensor, loaded
 
@@ -54,6 +55,7 @@ class Finder:
         self.owner = owner
         self.found: dict[str, Any] = {}
         self.parts: dict[str, Any] = {}
+        self.stand_ins: dict[int, Any] = {}  # what to store in place of an object, by its id
 
     def add(self, name: str, value: Any, with_traits: bool = False) -> Form:
         parts, form = take_apart(full_name(self.owner, name), value)
@@ -78,6 +80,7 @@ class Finder:
         return ["tensor", name, form.pop("device", "cpu"), form]
 
     def encode(self, value: Any, path: str = "") -> Any:
+        value = self.stand_ins.get(id(value), value)
         kind = type(value)
         label = type(value).__name__
         if kind in PLAIN:
@@ -118,6 +121,8 @@ class Finder:
             return ["dtype", str(value)]
         if torch and isinstance(value, torch.device):
             return ["device", str(value)]
+        if node := encode_record(value, lambda fields: self.encode(fields, path)):
+            return node
         raise refuse(full_name(self.owner, path), f"a {type(value).__name__}")
 
 
@@ -164,6 +169,7 @@ class Decoder:
         self.unused = set(saved)
         self.moved: set[str] = set()
         self.filled: dict[str, Any] = {}
+        self.classes = Classes()
 
     def fill_in_place(self, name: str, form: Form, lent: Callable[..., Any]) -> Any:
         """Returns the program's tensor, or None if that is not the one to take the values."""
@@ -217,6 +223,8 @@ class Decoder:
                 return self.array(name, form[0] if form else MOVED)
             case ["scalar", name, *form]:
                 return self.array(name, dict(*form) | MOVED)[()]
+            case ["simple" | "instance", *_]:
+                return decode_record(node, self.decode, self.classes)
             case ["bytes", digits]:
                 return bytes.fromhex(digits)
             case ["complex", real, imaginary]:

@@ -177,7 +177,7 @@ def test_late_optimiser_state_and_a_scaler(job, twin):
         (Box({"f": math.sin}), '"x/f" is a builtin_function'),
         (torch.empty(2, device="meta"), '"x" is on the meta device'),
         (numpy.array(["text"]), '"x" is of type str'),
-        ([1, 2], "can't be restored in place"),
+        ((1, 2), "can't be restored in place"),
     ],
 )
 def test_what_cannot_be_stored_is_named_at_once(job, value, message):
