@@ -52,6 +52,10 @@ prepare_python() {
     cp tests/requirements.txt "$folder"
 }
 
+install_frameworks() {
+    "$PYTHON" -m pip install --quiet --root-user-action=ignore -r tests/requirements-frameworks.txt
+}
+
 install_own_package() {
     "$PYTHON" -m pip install --quiet --root-user-action=ignore --no-build-isolation \
         --config-settings=build-dir=build/wheel .

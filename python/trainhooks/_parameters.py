@@ -71,6 +71,19 @@ def text_of(value: Any, within: tuple[int, ...] = ()) -> str:
     return ADDRESS.sub("...", str(value))
 
 
+def named_parts(configurations: Sequence[object]) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    for each in configurations:
+        fields = fields_of(each)
+        if fields is None:
+            raise TypeError(
+                f"parameters was given a {type(each).__name__} without a name; give it a dict, a "
+                "Namespace or a dataclass, or a name as in parameters(width=256)"
+            )
+        parts |= {text_of(key): value for key, value in fields.items()}
+    return parts
+
+
 def flattened(
     name: str, value: Any, within: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, float | str]]:

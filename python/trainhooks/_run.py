@@ -11,7 +11,8 @@ from ._data import BatchSampler, Loader
 from ._evaluation import Evaluation
 from ._gradients import GradientsHook
 from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
-from ._parameters import flattened
+from ._images import is_picture, png_of
+from ._parameters import flattened, named_parts
 from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
 from ._session import Outcome, Session
@@ -190,6 +191,10 @@ class Run(Session):
         return (name == loss or (may_be_loss and self._seeks_loss)) and self._due(TASKS["log"])
 
     def _log_other(self, name: str, value: Any) -> None:
+        if isinstance(value, Mapping):
+            return self.log({f"{name}/{key}": each for key, each in value.items()})
+        if is_picture(value):
+            return self.image(name, value)
         may_wait = is_on_device(value) and self._in_step()
         if may_wait and not self._wanted(name) and not self._is_guarded(name):
             return
@@ -221,10 +226,10 @@ class Run(Session):
         """A metric's unit, its format on the console, and how the ranks' values become one."""
         self._declare(name, unit, format, choose("reduction", reduce, REDUCTIONS))
 
-    def parameters(self, /, **values: object) -> None:
-        """Records hyperparameters, before the first step. Those in a dict, a Namespace or a
-        dataclass get dotted names."""
-        for given in values.items():
+    def parameters(self, /, *configurations: object, **values: object) -> None:
+        """Records hyperparameters, before the first step: those in dicts, Namespaces and
+        dataclasses, and those given by name. Nested ones get dotted names."""
+        for given in (named_parts(configurations) | values).items():
             for name, value in flattened(*given):
                 if isinstance(value, str):
                     self._parameter_text(name, utf8(value))
@@ -237,8 +242,10 @@ class Run(Session):
     def histogram(self, name: str, values: Any) -> None:
         self._histogram(name, floats(values))
 
-    def image(self, name: str, png: bytes) -> None:
-        self._image(name, bytes(png))
+    def image(self, name: str, png: Any) -> None:
+        """Takes a tensor or an array, of one image or a batch, a PIL image, a Matplotlib figure or
+        a PNG file's bytes. Tensors and arrays need Pillow."""
+        self._image(name, png_of(name, png))
 
     def print(self, line: object) -> None:
         """A line on rank 0's console that keeps clear of the progress display."""
