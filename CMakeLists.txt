@@ -9,7 +9,7 @@ option(TRAINHOOKS_EXAMPLES "Build the examples whose libraries are found" ${PROJ
 option(TRAINHOOKS_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINHOOKS_TESTS "Build the tests and benchmarks, and require all that they need" OFF)
 option(TRAINHOOKS_WERROR "Treat warnings as errors" OFF)
-option(TRAINHOOKS_MPI "Build trainhooks-mpi if MPI is found" ON)
+option(TRAINHOOKS_MPI "Build trainhooks-mpi if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(TRAINHOOKS_NVTX "Also send spans to NVTX, for Nsight; needs its header" OFF)
 set(TRAINHOOKS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

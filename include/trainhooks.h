@@ -21,6 +21,8 @@
 /* Only for hooks, sinks and gauges of your own. */
 #include "trainhooks/extend.h"
 
+#include "trainhooks/cplusplus.h"
+
 TH_BEGIN_DECLARATIONS
 
 /* Checks the options, locks the run folder and installs the standard hooks. Returns NULL on

@@ -13,11 +13,12 @@
 
 /* Public structs start with their size, so that fields can be added at the end; only those marked
  * "never grows" have none. TH_STRUCT makes one whose address can be passed to a call, in C and in
- * C++20. In C++, name fields in their order. */
+ * C++. There, name fields in their order; only TH_OPTIONS takes any. */
 #ifdef __cplusplus
 #define TH_BEGIN_DECLARATIONS extern "C" {
 #define TH_END_DECLARATIONS }
-#define TH_STRUCT(type, ...) static_cast<const type &>(type{.size = sizeof(type), __VA_ARGS__})
+#define TH_STRUCT(type, ...)                                                                       \
+    static_cast<const type &>(__extension__ type{.size = sizeof(type), __VA_ARGS__})
 #define TH_ZERO = {} /* keeps C++ compilers quiet about the fields that a caller leaves out */
 #else
 #define TH_BEGIN_DECLARATIONS

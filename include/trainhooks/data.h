@@ -32,6 +32,11 @@ TH_API const th_sampler *th_get_sampler(const th_run *run);
  * Returns 0 for arguments that make no sense. */
 TH_API size_t th_sampler_batch(const th_sampler *sampler, int64_t step, int64_t *indices);
 
+/* For a loader of your own that can only go forward: `while (th_catch_up(run)) next_batch(...);`
+ * before the loop. It restores, and is then true once for each step that is done. It is false early
+ * if the launch will take no step, as after a stop signal. Collective, as th_restore is. */
+TH_API bool th_catch_up(th_run *run);
+
 typedef struct th_range { /* never grows */
     int64_t begin;
     int64_t end; /* one past the last */

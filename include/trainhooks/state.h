@@ -61,6 +61,12 @@ TH_API size_t th_tensor_bytes(const th_tensor *tensor);
  * place until th_next has returned false. */
 TH_API void th_keep(th_run *run, const th_tensor *tensor);
 
+/* As th_keep, for host memory that the program allocates later, as many optimisers do at their
+ * first step. Leave `data` out. `pointer` is the address of the program's pointer, which is NULL
+ * until then. If the checkpoint has the tensor, the restore allocates it with malloc, and the
+ * program frees it as usual. If it was unallocated there, the restore frees it. */
+TH_API void th_keep_lazy(th_run *run, const th_tensor *tensor, void *pointer);
+
 typedef struct th_listing th_listing;
 
 /* Where the tensors that a provider is offered come from. */

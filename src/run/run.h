@@ -78,6 +78,11 @@ typedef struct th_launch {
     th_superseded superseded;
 } th_launch;
 
+typedef struct th_catching_up {
+    int64_t steps;
+    int64_t line_ns; /* when it last said how far it is */
+} th_catching_up;
+
 struct th_run {
     th_phase phase;
     bool started;     /* the restore succeeded */
@@ -88,6 +93,7 @@ struct th_run {
     th_launch launch;
     th_loop loop;
     th_interludes interludes;
+    th_catching_up catching_up;
     th_run_clock clock;
     th_buffer allocations;
     th_run *next_open; /* in the list that a forked child goes through */

@@ -78,7 +78,8 @@ def run_readme_program(program, prefix):
 @pytest.mark.parametrize(
     ("compiler", "source", "static"),
     [
-        ("gcc -std=c11", "main.c", False),
+        ("gcc -std=c99", "main.c", False),
+        ("clang -std=c99", "main.c", False),
         ("g++ -std=c++20", "main.cpp", False),
         ("gcc -std=c11", "main.c", True),
     ],
@@ -115,12 +116,55 @@ def test_the_readme_program_by_cmake(prefix, tmp_path, finding, target):
     write_readme_program(tmp_path, "main.cpp")
     (tmp_path / "CMakeLists.txt").write_text(
         f"cmake_minimum_required(VERSION 3.21)\nproject(user CXX)\n"
-        f"set(CMAKE_CXX_STANDARD 20)\n{finding}\n"
+        f"set(CMAKE_CXX_STANDARD 17)\n{finding}\n"
         f"add_executable(main main.cpp)\ntarget_link_libraries(main trainhooks::{target})\n"
     )
     shell("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     shell("cmake", "--build", tmp_path / "build", "--parallel", 2)
     run_readme_program(tmp_path / "build/main", prefix)
+    assert target == "mpi" or "MPI_C" not in (tmp_path / "build/CMakeCache.txt").read_text()
+
+
+@pytest.mark.parametrize("standard", ["c++17", "c++20"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_cplusplus_takes_options_in_any_order_and_any_integers(
+    prefix, tmp_path, compiler, standard
+):
+    strict = [f"-std={standard}", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+    source, program = ROOT / "tests/programs/languages.cpp", tmp_path / "main"
+    shell(compiler, *strict, source, *flags(prefix, "trainhooks"), "-o", program)
+    shell(program, cwd=tmp_path, env=environment({"LD_LIBRARY_PATH": prefix / "lib"}))
+    (folder,) = tmp_path.glob("runs/a-name-*/1")
+    assert Job(folder).state()["state.safetensors"]["w"]["shape"] == [2, 3]
+    assert len(Job(folder).curve("loss")) == 3
+
+
+def test_the_cplusplus_macros_cover_every_field():
+    def fields(header, struct):
+        body = re.search(rf"struct {struct} {{(.*?)\n}}", (ROOT / header).read_text(), re.DOTALL)[1]
+        return re.findall(r"(\w+)(?:\[\w+\])? TH_ZERO;", body)
+
+    own = fields("include/trainhooks/cplusplus.h", "tensor_fields")
+    assert "shape" in own and own == fields("include/trainhooks/state.h", "th_tensor")
+    assert (ROOT / "include/trainhooks/options.def").read_text().count("\nTH_OPTION(") <= 3 * 4 * 8
+
+
+@pytest.mark.frameworks
+def test_the_libtorch_example_resumes_exactly(prefix, tmp_path, job, twin):
+    from torch.utils import cpp_extension
+
+    program, libraries = tmp_path / "main", [f"{sys.prefix}/lib", *cpp_extension.library_paths()]
+    command = ["g++", "-std=c++20", "-Wall", "-Werror", ROOT / "examples/libtorch.cpp"]
+    command += [f"-isystem{folder}" for folder in cpp_extension.include_paths()]
+    for folder in (prefix / "lib", *libraries):
+        command += [f"-Wl,-rpath,{folder}", f"-L{folder}"]
+    shell(*command, *flags(prefix, "trainhooks"), "-ltorch_cpu", "-lc10", "-o", program)
+    twin.spawn([program]).wait(0)
+    for step in (1, 45):
+        job.spawn([program], stop_at=step).wait(75)
+    job.spawn([program]).wait(0)
+    job.assert_same_as(twin)
+    assert job.curve("loss")[-1][1] < job.curve("loss")[0][1]
 
 
 def test_an_mpi_program_by_pkg_config(prefix, tmp_path, job):
