@@ -51,6 +51,7 @@ extern const command status_command;
 extern const command watch_command;
 extern const command report_command;
 extern const command export_command;
+extern const command send_command;
 extern const command verify_command;
 extern const command test_resume_command;
 

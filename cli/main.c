@@ -5,9 +5,9 @@
 
 #include "command.h"
 
-static const command *const commands[] = {&run_command,    &stop_command,   &save_command,
-                                          &status_command, &watch_command,  &report_command,
-                                          &export_command, &verify_command, &test_resume_command};
+static const command *const commands[] = {
+    &run_command,    &stop_command,   &save_command, &status_command, &watch_command,
+    &report_command, &export_command, &send_command, &verify_command, &test_resume_command};
 
 static int print_overview(FILE *out, int code) {
     fprintf(

@@ -66,6 +66,7 @@ static void assemble(th_run *run) {
     th_add_benchmark(run);
     th_add_breakdown(run);
     th_add_replay_check(run);
+    th_add_tracker(run);
     add_gauges(run);
     add_outputs(run);
 }

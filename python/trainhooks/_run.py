@@ -3,6 +3,7 @@
 import array
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, cast
 
@@ -98,7 +99,7 @@ class Run(Session):
         keep_random: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(comm, {"dir": dir, **options})
+        super().__init__(comm, {"dir": dir, "tracker_python": sys.executable, **options})
         self._seeks_loss = not is_given(options, "loss_metric")
         self._seeks_score = not is_given(options, "best_metric")
         if self._comm:

@@ -23,6 +23,7 @@ void th_add_stalled_step_warning(th_run *run);
 void th_add_stop_at(th_run *run);
 void th_add_terminal_watch(th_run *run);
 void th_add_torchrun_restarts(th_run *run);
+void th_add_tracker(th_run *run);
 void th_add_watchdog(th_run *run);
 
 /* Sends TH_RECORD_PROGRESS or TH_RECORD_STATUS on a cadence. With `smooth`, speeds are of the last

@@ -21,6 +21,7 @@ static const struct {
      {"allow_changes", "start_from", "weights_from", "weights_skip", "read_only"}},
     {"Logs and the console",
      {"loss_metric", "log_metrics", "perplexity", "console_every", "console_metrics", "quiet"}},
+    {"Trackers", {"tracker", "tracker_python"}},
     {"Failures and signals", {"on_nonfinite", "stuck_after", "disk_timeout", "leave_signals"}},
     {"Distributed training", {"comm", "agree_every", "broadcast_root"}},
     {"Throughput and profiling",
