@@ -12,8 +12,8 @@ from typing import Any
 
 from ._core import Error
 from ._forms import describe
+from ._jax import is_frozen_tree, leaves_of, with_leaves
 from ._kept import RESUME_REMEDY, Kept, KeptObject, Structure
-from ._memory import address
 from ._modules import without_wrappers
 from ._records import fields_in, is_record, record_of
 from ._tensors import SavedByName
@@ -22,18 +22,19 @@ from ._values import is_array, is_tensor, loaded
 
 COLLECTIONS = (dict, list, set, collections.deque)
 Path = tuple[Any, ...]
+TREE = "tree"  # the label of a frozen JAX tree, which is stored as a dict of its leaves
 
 
 def keeps_itself(value: Any) -> bool:
     """Whether it has a state of its own that only the program can build an object for."""
+    if type(value) in COLLECTIONS or isinstance(value, type):
+        return False
     numpy, torch = loaded("numpy"), loaded("torch")
     kinds: list[type] = [random.Random]
     if torch:
         kinds += [torch.Generator, torch.nn.Parameter]
     if numpy:
         kinds += [numpy.random.RandomState, numpy.random.Generator, numpy.random.BitGenerator]
-    if type(value) in MAPPINGS.values() or isinstance(value, type):
-        return False
     try:
         has_methods = callable(value.state_dict) and callable(value.load_state_dict)
     except (AttributeError, KeyError):  # a dict whose keys are attributes may raise either
@@ -42,8 +43,10 @@ def keeps_itself(value: Any) -> bool:
 
 
 def is_container(value: Any) -> bool:
+    if type(value) in COLLECTIONS:  # a long history is asked of each entry, in a save's pause
+        return True
     has_items = isinstance(value, (*COLLECTIONS, tuple)) or is_record(type(value))
-    return has_items and not keeps_itself(value)
+    return has_items and not (keeps_itself(value) or is_frozen_tree(value))
 
 
 def is_frozen(container: Any) -> bool:
@@ -59,7 +62,7 @@ def family_of(container: Any) -> str:
 
 def items_in(container: Any) -> Iterable[tuple[Any, Any]]:
     """None for a set, in which nothing can change."""
-    if is_record(type(container)):
+    if type(container) not in COLLECTIONS and is_record(type(container)):
         return fields_in(container).items()
     if isinstance(container, dict):
         return container.items()
@@ -159,12 +162,14 @@ def refill(own: Any, saved: Any, items: Mapping[Any, Any]) -> Any:
 class KeptContainer(KeptObject):
     """Its structure has "objects", which tells by a place's path which object was there. An object
     that the program built is known by its first place. One that training made has an entry only if
-    it is in several places, and is known by a number."""
+    it is in several places, and is known by a number. "fixed" has the form of each tensor that
+    still has its first one, so that a program which builds another is refused."""
 
     def __init__(self, name: str, value: Any, others: Mapping[str, Kept]) -> None:
         super().__init__(name, value, others)
         self.members = {id(each): path for path, each in places(value) if keeps_itself(each)}
         self.first = self.objects_now()
+        self.first_forms: dict[str, str] = {}
         self.has_begun = False
 
     def objects_now(self) -> dict[str, Any]:
@@ -174,10 +179,17 @@ class KeptContainer(KeptObject):
                 found.setdefault(id(each), (repr(path), each))
         return dict(found.values())
 
+    def forms_now(self) -> dict[str, str]:
+        return {name: describe(each) for name, each in self.tensors_in(self.value).items()}
+
+    def trees_now(self) -> dict[Path, Any]:
+        return {path: each for path, each in places(self.value) if is_frozen_tree(each)}
+
     def begin(self) -> None:
         """The program may build on between `keep` and the loop."""
         if not self.has_begun:
             self.has_begun, self.first = True, self.objects_now()
+            self.first_forms = self.forms_now()
 
     def note_origins(self, state: Any, moved: set[str]) -> None:
         self.begin()
@@ -217,11 +229,14 @@ class KeptContainer(KeptObject):
         encoder.stand_ins = {
             id(each): stand_in(each) for each in self.first.values() if is_container(each)
         } | {key: dotted(self.name, path) for key, path in self.members.items()}
+        trees = self.trees_now() if loaded("jax") else {}
+        encoder.stand_ins |= {id(each): leaves_of(each) for each in trees.values()}
+        objects |= dict.fromkeys(map(repr, trees), TREE)
         structure = super().encode(state, encoder)
         fixed = {
-            name: describe(each)
-            for name, each in encoder.found.items()
-            if (self.origins or {}).get(name) == address(each)
+            name: form
+            for name, form in self.first_forms.items()
+            if name in encoder.found and describe(encoder.found[name]) == form
         }
         return structure | {"family": family_of(state), "objects": objects, "fixed": fixed}
 
@@ -232,25 +247,29 @@ class KeptContainer(KeptObject):
                 f'"{self.name}" was no {type(self.value).__name__} when the checkpoint was '
                 f"written; {RESUME_REMEDY}"
             )
-        for name, own in self.tensors_in(self.value).items():
-            if (form := structure["fixed"].get(name, describe(own))) != describe(own):
+        self.begin()
+        for name, own in self.first_forms.items():
+            if (form := structure["fixed"].get(name, own)) != own:
                 raise Error(
-                    f'tensor "{self.name}/{name}" is {form} in the checkpoint, and '
-                    f"{describe(own)} in the program; {RESUME_REMEDY}"
+                    f'tensor "{self.name}/{name}" is {form} in the checkpoint, and {own} in the '
+                    f"program; {RESUME_REMEDY}"
                 )
 
     def set_state(self, state: Any, structure: Structure) -> None:
         self.begin()
-        self.restored(state, (), structure["objects"], {})
+        self.restored(state, (), structure["objects"], dict(self.trees_now()))
 
     def restored(
         self, saved: Any, path: Path, labels: Mapping[str, Any], done: dict[Any, Any]
     ) -> Any:
-        """What belongs at `path`, where the checkpoint has `saved`."""
+        """What belongs at `path`, where the checkpoint has `saved`. `done` has the objects that
+        are restored by their labels, and the program's JAX trees by their paths."""
         may_have_label = is_container(saved) or (type(saved) is str and self.members)
         if not may_have_label:
             return saved
         label = labels.get(repr(path))
+        if label == TREE:
+            return with_leaves(dotted(self.name, path), done.get(path), saved)
         own = done.get(label, self.first.get(label or ""))
         if label in done or id(own) in self.members:
             return own

@@ -22,6 +22,7 @@ from ._forms import (
     traits,
     usable_device,
 )
+from ._jax import from_numpy, is_frozen_tree, is_jax_array, leaves_of, to_numpy
 from ._memory import Sharing, address
 from ._records import Classes, decode_record, encode_record
 from ._tensors import SavedByName, refuse
@@ -113,6 +114,12 @@ class Finder:
         if numpy and isinstance(value, numpy.generic):
             name = self.free_name(path)
             return ["scalar", name, self.add(name, numpy.array(value))]
+        if is_jax_array(value):
+            name = self.free_name(path)
+            array, jax_traits = to_numpy(full_name(self.owner, name), value)
+            form = self.add(name, array)
+            self.found[name] = value
+            return ["jax", name, form, jax_traits]
         if type(value) is complex:
             return ["complex", value.real, value.imag]
         if torch and isinstance(value, torch.Size):
@@ -223,6 +230,8 @@ class Decoder:
                 return self.array(name, form[0] if form else MOVED)
             case ["scalar", name, *form]:
                 return self.array(name, dict(*form) | MOVED)[()]
+            case ["jax", name, form, jax_traits]:
+                return from_numpy(self.array(name, form | MOVED), jax_traits, self.live.get(name))
             case ["simple" | "instance", *_]:
                 return decode_record(node, self.decode, self.classes)
             case ["bytes", digits]:
@@ -254,6 +263,8 @@ def outline(value: Any, path: str) -> Iterator[tuple[str, str | None]]:
     """Each place in a state, with its form in words, or with None for a number or the like."""
     if is_tensor(value) or is_array(value):
         yield path, describe(value)
+    elif is_frozen_tree(value):
+        yield from outline(leaves_of(value), path)
     elif isinstance(value, Mapping):
         for key, item in value.items():
             yield from outline(item, f"{path}/{key}")
