@@ -107,6 +107,16 @@ static bool keep_unit(scalar_reader *reader, th_slice line) {
     return metadata;
 }
 
+/* An epoch's line names no step. It follows the epoch's last one, which may not have been logged.
+ */
+static int64_t end_of_epoch(const scalar_reader *reader, int64_t epoch) {
+    int64_t length = json_integer_value(json_object_get(options_of(reader), "steps_per_epoch"));
+    int64_t step = 0;
+    bool fits = !__builtin_mul_overflow(epoch + 1, length, &step) && step >= reader->latest_step &&
+                step - reader->latest_step <= length;
+    return fits ? step : reader->latest_step;
+}
+
 /* Returns false for a line that is damaged. */
 static bool read_line(scalar_reader *reader, th_slice line) {
     th_line_place place = th_dllogger_place(line);
@@ -123,12 +133,10 @@ static bool read_line(scalar_reader *reader, th_slice line) {
     point each = {.step = place.step};
     key_scope scope = {object_at(&reader->step_series), "", true};
     if (place.kind == TH_LINE_EPOCH) {
-        int64_t length = json_integer_value(json_object_get(options_of(reader), "steps_per_epoch"));
         scope = (key_scope){object_at(&reader->epoch_series), "epoch/", true};
-        if (__builtin_mul_overflow(place.epoch + 1, length, &each.step)) {
-            return false;
-        }
+        each.step = end_of_epoch(reader, place.epoch);
     }
+    reader->latest_step = each.step;
     th_slice key;
     while (th_dllogger_next_value(&place.data, &key, &each.text)) {
         deliver(reader, &scope, key, &each);

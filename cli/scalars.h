@@ -36,6 +36,7 @@ typedef struct scalar_reader {
     json_t *step_series; /* dllogger.json's keys, each with the number of its series */
     json_t *epoch_series;
     uint64_t offset; /* in dllogger.json */
+    int64_t latest_step;
 } scalar_reader;
 
 static inline size_t series_count(const scalar_reader *reader) {

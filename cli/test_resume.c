@@ -174,7 +174,7 @@ static void show_difference(const difference *found) {
 static void show_epoch_gap(const trial *self) {
     const stops *tried = &self->stops;
     if (self->epoch_steps <= 0) {
-        show("  - an epoch's end, since the run has neither dataset_size nor steps_per_epoch");
+        show("  - an epoch's end, since the run knows of none");
     } else if (tried->steps[tried->count - 1] > self->epoch_steps) {
         return;
     } else if (self->statuses[FIRST].step < self->most_steps) {
@@ -274,7 +274,7 @@ static bool run_first(trial *self) {
         return complain(false, "the run has %lld steps, and the test needs %d", (long long)steps,
                         LEAST_STEPS);
     }
-    int64_t epoch_steps = recorded_count(self, FIRST, "steps_per_epoch");
+    int64_t epoch_steps = self->statuses[FIRST].pace.steps_per_epoch;
     self->epoch_steps = epoch_steps > 0 && epoch_steps < TH_MAX_COUNT ? epoch_steps : 0;
     if (!is_worth_extending(self)) {
         return true;

@@ -8,15 +8,17 @@ import gzip
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 import trainhooks
 
+Sample = tuple[torch.Tensor, torch.Tensor]
 
-class Images(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
+
+class Images(Dataset[Sample]):
     """Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research), from its gzipped IDX files."""
 
     def __init__(self, folder: Path, part: str) -> None:
@@ -31,7 +33,7 @@ class Images(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def __getitem__(self, index: int) -> Sample:
         image = self.pixels[index] / 255
         return image.flip(1) if self.augment and torch.rand(()) < 0.1 else image, self.labels[index]
 
@@ -63,24 +65,22 @@ def main() -> None:
         parallel = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.002)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
+    ranks, rank = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("RANK", 0))
+    sampler = DistributedSampler[Sample](data, ranks, rank)
+    loader = DataLoader(data, batch_size=128, sampler=sampler, num_workers=2)
 
-    options: dict[str, Any] = {
-        "max_epochs": 5,
-        "batch_size": 128,
-        "eval_every": "1 epoch",
-        "seed": 0,
-    }
-    with trainhooks.Run("runs/fashion-mnist-torch", dataset_size=len(data), **options) as run:
+    with trainhooks.Run("runs/fashion-mnist-torch", max_epochs=5, seed=0) as run:
         run.keep(model=parallel, optimizer=optimizer, schedule=schedule)
-        for _step, (images, labels) in zip(run, run.loader(data, num_workers=2), strict=False):
-            loss = nn.functional.cross_entropy(parallel(images.to(device)), labels.to(device))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            run.log(loss=loss, learning_rate=schedule.get_last_lr()[0])
-            if run.due("eval"):
-                evaluate(run, model, test, device)
+        for epoch in run.epochs():
+            sampler.set_epoch(epoch)
+            for images, labels in run.batches(loader):
+                loss = nn.functional.cross_entropy(parallel(images.to(device)), labels.to(device))
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                schedule.step()
+                run.log(loss=loss, learning_rate=schedule.get_last_lr()[0])
+            evaluate(run, model, test, device)
 
 
 if __name__ == "__main__":

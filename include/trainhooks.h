@@ -42,6 +42,19 @@ TH_API bool th_next(th_run *run);
 TH_API bool th_end_step(th_run *run);
 TH_API bool th_begin_step(th_run *run);
 
+/* Between steps, or before the first: returns whether another step is to come, and does not begin
+ * it. It restores if need be, and acts on requests, so long work between steps can call it now and
+ * then to obey a stop. Collective. */
+TH_API bool th_goes_on(th_run *run);
+
+/* Before a resumed launch's first step: loads the kept state once more, and drops what was logged
+ * since the restore. That undoes code which the checkpoint has behind it, and which the program
+ * ran again on its way to the step. Returns false if the run has failed. Collective. */
+TH_API bool th_restore_again(th_run *run);
+
+/* The open step did no work, so it is not counted. All ranks must say so. */
+TH_API void th_withdraw_step(th_run *run);
+
 /* The open step, from 1. Outside a step, the number of steps done. */
 TH_API int64_t th_step(const th_run *run);
 

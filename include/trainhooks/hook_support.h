@@ -43,6 +43,16 @@ TH_API void th_incident(const th_run *run, const char *format, ...) TH_PRINTF(2,
  * that knows better. Each word is followed by a zero. */
 TH_API void th_set_command(th_run *run, const char *words, size_t bytes);
 
+/* For a language that sees a `break`. It ends the open step and saves, so that the code after the
+ * loop can neither change that checkpoint nor lose it. Another loop may follow, unless some rank
+ * stays in this one, which finishes the run. `loop` is a number for the loop, or 0. Returns as
+ * th_goes_on does. Collective. */
+TH_API bool th_break(th_run *run, int64_t loop);
+
+/* After the restore, once: whether the checkpoint is that of a th_break from this loop, which must
+ * then take no step. */
+TH_API bool th_was_left(th_run *run, int64_t loop);
+
 /* Whether a provider has `scales_loss`. */
 TH_API bool th_scales_loss(const th_run *run);
 

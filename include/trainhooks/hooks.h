@@ -55,7 +55,7 @@ TH_API void *th_allocate(th_run *run, size_t bytes);
 typedef struct th_progress {
     size_t size;
     int64_t step;
-    int64_t epoch;           /* from 0; always 0 where the length of an epoch is unknown */
+    int64_t epoch;           /* from 0; always 0 in a run without epochs */
     int64_t steps_per_epoch; /* or TH_UNSET */
     int64_t start_step;      /* the restored step */
     int64_t last_step;       /* or TH_UNSET */
@@ -77,6 +77,10 @@ typedef struct th_progress {
     int64_t checkpoint_ns;
 
     int64_t save_ns; /* how long a save is expected to take */
+
+    bool has_epochs;
+    int64_t epoch_end;   /* the last step of `epoch`, or TH_UNSET while that is unknown */
+    int64_t epochs_done; /* once `step` is */
 } th_progress;
 
 /* A live view, valid until th_close: keep the pointer. */

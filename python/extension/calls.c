@@ -69,6 +69,14 @@
         Py_RETURN_NONE;                                                                            \
     }
 
+#define WITH_COUNT(name, function)                                                                 \
+    static METHOD(name) {                                                                          \
+        long long count = 0;                                                                       \
+        TAKE(use_run, "L", &count)                                                                 \
+        function(run, count);                                                                      \
+        Py_RETURN_NONE;                                                                            \
+    }
+
 #define WITH_REASON(name, function)                                                                \
     static METHOD(name) {                                                                          \
         long long number = 0;                                                                      \
@@ -94,6 +102,12 @@ ACTION(samples_begin, th_samples_begin)
 ACTION(samples_end, th_samples_end)
 ACTION(work_begin, th_work_begin)
 ACTION(work_end, th_work_end)
+ACTION(own_epochs, th_own_epochs)
+ACTION(end_epoch, th_end_epoch)
+ACTION(withdraw_step, th_withdraw_step)
+WITH_COUNT(set_step, th_set_step)
+WITH_COUNT(expect_epoch_end, th_expect_epoch_end)
+WITH_COUNT(count_batch, th_count_batch)
 QUESTION(restore, th_restore)
 QUESTION(stop_pending, th_stop_pending)
 QUESTION(eval_wait, th_eval_wait)
@@ -187,11 +201,10 @@ static METHOD(count) {
     Py_RETURN_NONE;
 }
 
-static METHOD(set_step) {
-    long long step = 0;
-    TAKE(use_run, "L", &step)
-    th_set_step(run, step);
-    Py_RETURN_NONE;
+static METHOD(was_left) {
+    long long loop = 0;
+    TAKE(use_run, "L", &loop)
+    return PyBool_FromLong(th_was_left(run, loop));
 }
 
 static METHOD(parameter_text) {
@@ -251,9 +264,37 @@ static METHOD(shard) {
 static METHOD(progress) {
     TAKE(use_run, "")
     const th_progress *now = th_get_progress(run);
-    return Py_BuildValue("LLLLLL", (long long)now->step, (long long)now->epoch,
+    return Py_BuildValue("LLLLLLL", (long long)now->step, (long long)now->epoch,
                          (long long)now->steps_per_epoch, (long long)now->last_step,
-                         (long long)now->start_step, (long long)now->save_ns);
+                         (long long)now->start_step, (long long)now->save_ns,
+                         (long long)now->epochs_done);
+}
+
+/* As th_recall and then th_remember. The caller keeps the memory in place until the close. */
+static METHOD(remember) {
+    const char *key = NULL;
+    Py_buffer memory;
+    th_run *run = use_run(self);
+    if (!run || !PyArg_ParseTuple(arguments, "sw*", &key, &memory)) {
+        return NULL;
+    }
+    th_recall(run, key, memory.buf, (size_t)memory.len);
+    th_remember(run, key, memory.buf, (size_t)memory.len);
+    PyBuffer_Release(&memory);
+    Py_RETURN_NONE;
+}
+
+static METHOD(has_values) {
+    const th_value *values = NULL;
+    TAKE(use_run, "")
+    return PyBool_FromLong(th_get_all(run, &values) > 0);
+}
+
+/* Whether any step of this launch has logged one. */
+static METHOD(has_loss) {
+    th_value loss;
+    TAKE(use_run, "")
+    return PyBool_FromLong(th_get_latest(run, NULL, &loss, 1) > 0);
 }
 
 static METHOD(in_step) {
@@ -322,23 +363,14 @@ METHOD(core_where) {
 }
 
 /* Returns the indices as the bytes of 64-bit integers. */
-METHOD(core_batch) {
-    (void)self;
-    long long numbers[4];
-    int drop_last = 0;
-    th_sampler sampler = TH_SAMPLER(.seed = 0);
-    if (!PyArg_ParseTuple(arguments, "LLLiipL", &numbers[0], &numbers[1], &numbers[2],
-                          &sampler.rank, &sampler.ranks, &drop_last, &numbers[3])) {
-        return NULL;
-    }
-    sampler.dataset_size = numbers[0];
-    sampler.batch_size = numbers[1];
-    sampler.seed = numbers[2];
-    sampler.drop_last = drop_last;
-    size_t size = th_sampler_batch(&sampler, numbers[3], NULL);
+static METHOD(batch) {
+    long long step = 0;
+    TAKE(share_run, "L", &step)
+    const th_sampler *sampler = th_get_sampler(run);
+    size_t size = th_sampler_batch(sampler, step, NULL);
     PyObject *indices = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(size * sizeof(int64_t)));
     if (indices) {
-        th_sampler_batch(&sampler, numbers[3], (int64_t *)(void *)PyBytes_AsString(indices));
+        th_sampler_batch(sampler, step, (int64_t *)(void *)PyBytes_AsString(indices));
     }
     return indices;
 }
@@ -397,4 +429,14 @@ PyMethodDef plain_methods[] = {ROW(end_of_input),
                                ROW(guarded_metrics),
                                ROW(set_command),
                                ROW(where),
+                               ROW(batch),
+                               ROW(own_epochs),
+                               ROW(end_epoch),
+                               ROW(withdraw_step),
+                               ROW(expect_epoch_end),
+                               ROW(count_batch),
+                               ROW(was_left),
+                               ROW(remember),
+                               ROW(has_values),
+                               ROW(has_loss),
                                {0}};

@@ -6,7 +6,6 @@
 
 extern PyMethodDef plain_methods[];
 
-METHOD(core_batch);
 METHOD(core_where);
 
 #endif

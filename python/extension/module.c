@@ -1,7 +1,8 @@
 /* trainhooks._core: the C API as it is, for the Python files to dress. It converts arguments and
  * manages lifetimes; only iterating and logging are whole here, because they must be fast.
  *
- * This file has the module, and the life of a run: open, iterate, log, close. */
+ * This file has the module, and the life of a run: open, log, close. */
+#include "boundary.h"
 #include "callbacks.h"
 #include "calls.h"
 #include "options.h"
@@ -66,32 +67,6 @@ static METHOD(cut_off) {
     return run ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *next_step(PyObject *self) {
-    core *own = (core *)self;
-    th_run *run = use_run(self);
-    if (!run) {
-        return NULL;
-    }
-    if (own->waits > 0) {
-        return PyErr_Format(core_error, "a hook can't take a step");
-    }
-    PyThreadState *state = begin_wait(self);
-    bool goes_on = th_next(run);
-    end_wait(self, state);
-    /* What providers listed had to stay alive for a save, and must not pin memory after it. */
-    if (PyDict_Size(own->listed) > 0) {
-        PyDict_Clear(own->listed);
-    }
-    if (!goes_on) {
-        Py_XDECREF(PyObject_CallMethod(self, "_end_loop", NULL)); /* raises, unless it finished */
-        return NULL;
-    }
-    if (own->counts_batches) {
-        th_batch(run, NULL);
-    }
-    return PyLong_FromLongLong(th_step(run));
-}
-
 static bool log_value(PyObject *self, PyObject *name, PyObject *value) {
     Py_ssize_t length = 0;
     const char *text = PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, &length) : NULL;
@@ -143,12 +118,6 @@ static PyObject *log_values(PyObject *self, PyObject *const *values, Py_ssize_t 
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static METHOD(count_batches) {
-    (void)arguments;
-    ((core *)self)->counts_batches = true;
-    Py_RETURN_NONE;
-}
-
 static int visit_held(PyObject *self, visitproc visit, void *arg) {
     /* An open run's threads use them, unseen by the collector. */
     if (!((core *)self)->run) {
@@ -178,15 +147,20 @@ static PyMethodDef own_methods[] = {
     {"_close", close_run, METH_NOARGS, NULL},
     {"_cut_off", cut_off, METH_VARARGS, NULL},
     {"_options", core_options, METH_NOARGS, NULL},
-    {"_count_batches", count_batches, METH_NOARGS, NULL},
+    {"_count_batches", core_count_batches, METH_NOARGS, NULL},
+    {"_advance", core_advance, METH_NOARGS, NULL},
+    {"_begin_step", core_begin_step, METH_NOARGS, NULL},
+    {"_end_step", core_end_step, METH_NOARGS, NULL},
+    {"_goes_on", core_goes_on, METH_NOARGS, NULL},
+    {"_restore_again", core_restore_again, METH_NOARGS, NULL},
+    {"_break", core_break, METH_O, NULL},
     {"_add_hook", core_add_hook, METH_VARARGS, NULL},
     {"_add_provider", core_add_provider, METH_VARARGS, NULL},
     {"_add_sink", core_add_sink, METH_VARARGS, NULL},
     {"_add_gauge", core_add_gauge, METH_VARARGS, NULL},
     {0}};
 
-static PyMethodDef functions[] = {{"batch", core_batch, METH_VARARGS, NULL},
-                                  {"where", core_where, METH_NOARGS, NULL},
+static PyMethodDef functions[] = {{"where", core_where, METH_NOARGS, NULL},
                                   {"read_checkpoint", core_read_checkpoint, METH_VARARGS, NULL},
                                   {"shield_worker", core_shield_worker, METH_VARARGS, NULL},
                                   {"stop_signals", core_stop_signals, METH_NOARGS, NULL},
@@ -203,7 +177,7 @@ static PyType_Slot calls_slots[] = {SLOT(Py_tp_new, PyType_GenericNew),
                                     {0}};
 
 static PyType_Slot core_slots[] = {
-    SLOT(Py_tp_iter, PyObject_SelfIter), SLOT(Py_tp_iternext, next_step),
+    SLOT(Py_tp_iter, PyObject_SelfIter), SLOT(Py_tp_iternext, core_next),
     SLOT(Py_tp_dealloc, destroy),        SLOT(Py_tp_traverse, visit_held),
     {Py_tp_methods, own_methods},        {0}};
 

@@ -1,10 +1,11 @@
 """Everything around a training step: logs, speed, checkpoints, and a clean stop on every rank.
 
-with trainhooks.Run(dir="runs/mlp", max_epochs=5, dataset_size=len(data), batch_size=128) as run:
+with trainhooks.Run("runs/mlp", max_epochs=5) as run:
     run.keep(model=model, optimizer=optimizer)
-    for step in run:
-        ...
-        run.log(loss=loss)
+    for epoch in run.epochs():
+        for batch in run.batches(loader):
+            ...
+            run.log(loss=loss)
 """
 
 try:
@@ -18,6 +19,7 @@ except ImportError as error:
 
 from ._data import BatchSampler
 from ._evaluation import Evaluation
+from ._feed import Feed
 from ._hooks import Record
 from ._ranks import Topology, where
 from ._run import Hook, Run
@@ -31,6 +33,7 @@ __all__ = [
     "BatchSampler",
     "Error",
     "Evaluation",
+    "Feed",
     "Hook",
     "Outcome",
     "Record",

@@ -4,18 +4,13 @@ import contextlib
 import importlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import _core, _random
+from . import _random
 from ._core import Error
+from ._loading import Loading
 from ._session import Session
 from ._values import loaded
-
-
-class Batch(list[int]):
-    """Sample indices, and the seed for whatever is random in loading them."""
-
-    seed = 0
 
 
 class BatchSampler:
@@ -27,59 +22,27 @@ class BatchSampler:
     def __init__(self, run: Session) -> None:
         options = run.options
         self.run = run
-        self.seed: int = options["seed"]
-        size, batch_size, drop_last = (
-            options["dataset_size"],
-            options["batch_size"],
-            options["drop_last"],
-        )
+        size, batch_size = options["dataset_size"], options["batch_size"]
         if not size or not batch_size:
             raise Error("the data's order needs the options dataset_size and batch_size")
-        if not drop_last and 0 < size % (batch_size * run.ranks) < run.ranks:
+        last = size % (options["global_batch_size"] or batch_size * run.ranks)
+        if not options["drop_last"] and 0 < last < run.ranks:
             raise Error(
-                f"the last step of an epoch has {size % (batch_size * run.ranks)} samples for "
-                f"{run.ranks} ranks, so some would get none; set drop_last=True"
+                f"the last step of an epoch has {last} samples for {run.ranks} ranks, so some "
+                "would get none; set drop_last=True"
             )
-        self.order = (size, batch_size, self.seed, run.rank, run.ranks, drop_last)
         run._count_batches()
 
-    def __getitem__(self, step: int) -> Batch:
-        batch = Batch(memoryview(_core.batch(*self.order, step)).cast("q"))
-        batch.seed = _random.mix(self.seed, self.order[3], step)
-        return batch
+    def __getitem__(self, step: int) -> list[int]:
+        return memoryview(self.run._batch(step)).cast("q").tolist()
 
-    def __iter__(self) -> Iterator[Batch]:
+    def steps(self) -> Iterable[int]:
         first = self.run.restore() + (not self.run._in_step())
         last = self.run.last_step
-        return map(
-            self.__getitem__, itertools.count(first) if last is None else range(first, last + 1)
-        )
+        return itertools.count(first) if last is None else range(first, last + 1)
 
-
-class Seeded(NamedTuple):
-    """A dataset whose randomness depends on the step, not on which worker loads it or when."""
-
-    dataset: Any
-
-    def __getitems__(self, batch: Batch) -> Any:
-        in_worker = importlib.import_module("torch").utils.data.get_worker_info() is not None
-        with contextlib.nullcontext() if in_worker else _random.borrowed():
-            _random.seed_host(batch.seed)
-            if getattr(self.dataset, "__getitems__", None):
-                return self.dataset.__getitems__(batch)
-            return [self.dataset[index] for index in batch]
-
-
-class WorkerStart(NamedTuple):
-    """Shows a worker the program's own dataset. Batches still come through `Seeded`."""
-
-    own: Callable[[int], object] | None
-
-    def __call__(self, worker: int) -> None:
-        information = loaded("torch.utils.data").get_worker_info()
-        object.__setattr__(information, "dataset", information.dataset.dataset)  # it is frozen
-        if self.own:
-            self.own(worker)
+    def __iter__(self) -> Iterator[list[int]]:
+        return map(self.__getitem__, self.steps())
 
 
 def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
@@ -92,32 +55,37 @@ def start_loader(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 class Loader:
-    def __init__(self, sampler: BatchSampler, dataset: Any, settings: dict[str, Any]) -> None:
-        torch = importlib.import_module("torch")
-        if hasattr(dataset, "__len__") and len(dataset) < sampler.order[0]:
-            raise Error(
-                f"dataset_size is {sampler.order[0]}, and the dataset has {len(dataset)} samples"
-            )
-        # Workers' first seeds then don't depend on the step at which they start.
-        settings.setdefault("generator", torch.Generator().manual_seed(sampler.seed))
-        settings["worker_init_fn"] = WorkerStart(settings.get("worker_init_fn"))
-        self.run = sampler.run
-        self.loader = torch.utils.data.DataLoader(
-            Seeded(dataset), batch_sampler=sampler, **settings
-        )
+    """One batch for each step, in the core's order."""
+
+    def __init__(
+        self,
+        sampler: BatchSampler,
+        dataset: Any,
+        settings: dict[str, Any],
+        loading_for: Callable[[Any], Loading],
+    ) -> None:
+        size = sampler.run.options["dataset_size"]
+        if hasattr(dataset, "__len__") and len(dataset) < size:
+            raise Error(f"dataset_size is {size}, and the dataset has {len(dataset)} samples")
+        data = importlib.import_module("torch").utils.data
+        self.loader = data.DataLoader(dataset, batch_sampler=sampler, **settings)
+        self.batch_sampler, self.loading_for = sampler, loading_for
 
     def __iter__(self) -> Iterator[Any]:
-        self.run.restore()
-        return self.timed(start_loader(self.loader))
+        sampler, run = self.batch_sampler, self.batch_sampler.run
+        tickets = ((sampler[step], step) for step in sampler.steps())
+        loading = self.loading_for(self.loader)
+        return timed(run, loading.batches(tickets, run.options["seed"], run.rank))
 
-    def timed(self, batches: Iterator[Any]) -> Iterator[Any]:
-        end = object()
-        while True:
-            self.run._span_begin("data")
-            try:
-                batch = next(batches, end)
-            finally:
-                self.run._span_end()
-            if batch is end:
-                return
-            yield batch
+
+def timed(run: Session, batches: Iterator[Any]) -> Iterator[Any]:
+    end = object()
+    while True:
+        run._span_begin("data")
+        try:
+            batch = next(batches, end)
+        finally:
+            run._span_end()
+        if batch is end:
+            return
+        yield batch

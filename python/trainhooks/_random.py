@@ -100,10 +100,13 @@ class RandomHook:
     def ready(self, run: Any) -> None:
         self.states.seed_new_modules()
 
-    def before_step(self, run: Any) -> None:
+    def start(self, step: int) -> None:
         if not self.has_begun:
             self.has_begun = True
-            self.states.take_over(run.step)
+            self.states.take_over(step)
+
+    def before_step(self, run: Any) -> None:
+        self.start(run.step)
 
 
 @contextlib.contextmanager

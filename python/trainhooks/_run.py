@@ -5,23 +5,29 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast, overload
 
 from ._containers import with_members
 from ._data import BatchSampler, Loader
+from ._epochs import NAME as DATA_NAME
+from ._epochs import Epochs, KeptPlace
 from ._evaluation import Evaluation
+from ._feed import Feed
 from ._gradients import GradientsHook
 from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
 from ._images import is_picture, png_of
+from ._loops import batches_of_epoch, batches_of_run, each_epoch
 from ._parameters import flattened, named_parts
 from ._random import GlobalRandom, RandomHook, borrowed
 from ._ranks import Topology, topology_from
 from ._session import Outcome, Session
 from ._state import Keeper, Provider, has_loss_scaler
+from ._statements import Counted
 from ._tuning import TuningHook
 from ._unkept import UnkeptHook
 from ._values import cadence, choose, floats, is_on_device, number, plain, utf8
 
+Item = TypeVar("Item")
 TASKS = {"log": 0, "eval": 1, "samples": 2, "trace": 3}
 REDUCTIONS = {"none": 0, "mean": 1, "sum": 2, "max": 3}
 
@@ -109,7 +115,8 @@ class Run(Session):
         self._has_nonfinite_policy = is_given(options, "on_nonfinite")
         is_seeded = is_given(options, "seed")
         self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
-        self.add_hook(cast(Hook, RandomHook(self._random)))
+        self._random_hook = RandomHook(self._random)
+        self.add_hook(cast(Hook, self._random_hook))
         self._tuning = TuningHook(self._keeper.kept, self._comm, self._undo)
         self._gradients = GradientsHook(self._keeper, self._comm, keep_random, self._undo)
         self.add_hook(cast(Hook, self._tuning))
@@ -117,6 +124,20 @@ class Run(Session):
         self.add_hook(cast(Hook, UnkeptHook(self._keeper.kept, self._undo)))
         if keep_random and not self.options["read_only"]:
             self.keep_per_rank(**{"trainhooks.random": self._random})
+        self._epochs = Epochs(self, keep_random, self._start_random, self._undo_repeated_code)
+        self._undo.callback(self._epochs.release)
+        self.add_hook(cast(Hook, self._epochs))
+        if not self.options["read_only"]:
+            self._provide(
+                Provider(KeptPlace(DATA_NAME, self._epochs, {}), self._keeper), keep_random
+            )
+
+    def _start_random(self) -> None:
+        self._random_hook.start(self.step + 1)
+
+    def _undo_repeated_code(self) -> None:
+        self._restore_again()
+        self._tuning.ready(self)
 
     def _allowance(self) -> float:
         """After a finish one rank may work on for long, and without us nobody would wait for it."""
@@ -169,13 +190,47 @@ class Run(Session):
 
     # Data
 
+    def epochs(self) -> Iterator[int]:
+        """The epochs that are left, counted from 0. Code after an epoch's inner loop belongs to its
+        last step, so it runs once, whenever the job is stopped."""
+        return each_epoch(self._epochs)
+
+    @overload
+    def batches(self, loader: Iterable[Item]) -> Iterator[Item]: ...
+    @overload
+    def batches(self, loader: Iterable[Item], *, accumulate: int) -> Iterator[list[Item]]: ...
+    def batches(self, loader: Iterable[Any], *, accumulate: int | None = None) -> Iterator[Any]:
+        """A step for each batch of any iterable, or for each list of up to `accumulate` of them. A
+        resume goes on with the next batch. Outside `epochs()`, it goes round until the run ends."""
+        if accumulate is not None and (not isinstance(accumulate, int) or accumulate < 1):
+            raise ValueError(f"accumulate is {accumulate!r}; give a number of batches, such as 4")
+        loop = batches_of_epoch if self._epochs.is_open else batches_of_run
+        return Counted(loop(self._epochs, loader, accumulate))
+
+    def begin_epoch(self) -> bool:
+        """For a framework's callbacks: begins epoch `epochs_done`, or goes back into it after a
+        resume. It ends an open step first, and returns as `goes_on` does."""
+        return self._epochs.begin_epoch(runs_code=True)
+
+    def feed(self, loader: Iterable[Item]) -> Feed[Item]:
+        """After `begin_epoch`: the loader's batches from where the epoch stands. Collective."""
+        return self._epochs.open_feed(loader)
+
+    def expect_epoch_end(self, step: int) -> None:
+        """Optional. Work on a cadence in epochs is then due from the start of that step."""
+        self._expect_epoch_end(step)
+
+    def end_epoch(self) -> None:
+        """Call it before the `end_step` of the epoch's last step."""
+        self._epochs.end_epoch()
+
     def batch_sampler(self) -> BatchSampler:
         return BatchSampler(self)
 
     def loader(self, dataset: Any, **settings: Any) -> Iterable[Any]:
         """A DataLoader that gives one batch for each step: `zip(run, run.loader(data))`. It resumes
         exactly, random augmentation included. `settings` are DataLoader's, such as num_workers."""
-        return Loader(BatchSampler(self), dataset, settings)
+        return Loader(BatchSampler(self), dataset, settings, self._epochs.loading_for)
 
     def shard(self, rows: int) -> range:
         """This rank's share of an evaluation set, with no padding."""
@@ -319,7 +374,6 @@ class Run(Session):
 
     def end_of_input(self) -> None:
         """The open step found no data. It is not counted, and the run finishes."""
-        self._input_ended = True
         self._end_of_input()
 
     def set_step(self, step: int) -> None:

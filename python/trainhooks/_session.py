@@ -7,11 +7,12 @@ import json
 import os
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 from ._core import Core, Error
 from ._ranks import comm_for
+from ._statements import Exit, Statement
 from ._terminal import forgive_writes
 from ._values import loaded, option_text, utf8
 from ._workers import workers
@@ -41,7 +42,7 @@ class Session(Core):
         self._cause: BaseException | None = None
         self._leaving: BaseException | None = None
         self._listed: dict[str, Any] = {}
-        self._input_ended = False
+        self._has_looped = False
         self._process = os.getpid()
         self._comm = comm_for(comm)
         self.rank, self.ranks = (self._comm.rank, self._comm.ranks) if self._comm else (0, 1)
@@ -123,6 +124,10 @@ class Session(Core):
         return self._figure(1)
 
     @property
+    def epochs_done(self) -> int:
+        return self._figure(6)
+
+    @property
     def steps_per_epoch(self) -> int | None:
         return self._figure(2) if self._figure(2) >= 0 else None
 
@@ -139,19 +144,48 @@ class Session(Core):
             self._end_loop()
         return self.step
 
-    def _warn_of_empty_step(self) -> None:
-        """`zip(run, loader)` opens a step before it finds that the loader has run out."""
-        step = self._progress()[0]
-        if step > 1 and not self._input_ended and self._get(self.options["loss_metric"]) is None:
-            self._warn(
-                f"the loop was left in step {step} with no loss logged, and the step counts. If a "
-                "loader ran out, use run.loader, which lasts the whole run, or call end_of_input"
-            )
+    # The boundary. Each of these is collective, returns False once the run has finished, and raises
+    # as a loop does once it has stopped or failed.
 
-    def __iter__(self) -> Self:
-        if self.outcome is None and self._in_step():
-            self._warn_of_empty_step()
-        return self
+    def begin_step(self) -> bool:
+        """For a framework's callback before a step. The first call restores."""
+        return self._begin_step()
+
+    def end_step(self) -> bool:
+        """For its callback after a step: logs, agrees with the other ranks, and saves if due."""
+        return self._end_step()
+
+    def goes_on(self) -> bool:
+        """Between steps: acts on requests, and returns whether another step is to come."""
+        return self._goes_on()
+
+    def _may_enter(self, statement: Statement) -> bool:
+        """A resume must not go past the `break` at which its checkpoint was saved."""
+        if self._has_looped:
+            return True
+        self.restore()
+        if not self._was_left(statement.number):
+            self._has_looped = True
+            return True
+        self.goes_on()
+        return False
+
+    def __iter__(self) -> Iterator[int]:
+        statement, advance = Statement(), self._advance
+        if not self._may_enter(statement):
+            return
+        try:
+            while step := advance():
+                yield step
+        except GeneratorExit:
+            way = statement.exit()
+            if way == Exit.UNKNOWN or self.outcome is not None:
+                raise
+            # `zip(run, loader)` opens a step before it finds that the loader has run out.
+            is_unused = way == Exit.RAN_OUT and not self._has_values()
+            if is_unused and (self._has_loss() or not statement.holds(step)):
+                self._withdraw_step()
+            self._break(statement.number if way == Exit.BREAK else 0)
 
     def __enter__(self) -> Self:
         return self
@@ -166,7 +200,6 @@ class Session(Core):
                 self._comm.leave(error)
         try:
             if error is None and self._in_step():
-                self._warn_of_empty_step()
                 self._finish("the program left the loop")
                 next(self, None)
         except BaseException as raised:

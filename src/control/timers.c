@@ -29,8 +29,7 @@ static int add_timer(th_timers *timers, const char *name, th_cadence cadence) {
     if (cadence.unit == TH_CADENCE_TIME) {
         timer->period_ns = cadence.amount;
     } else if (cadence.unit == TH_CADENCE_EPOCHS) {
-        int64_t length = timers->steps_per_epoch;
-        timer->steps = cadence.amount <= TH_MAX_COUNT / length ? cadence.amount * length : 0;
+        timer->epochs = cadence.amount;
     } else if (cadence.unit == TH_CADENCE_STEPS) {
         timer->steps = cadence.amount;
     } else if (cadence.unit == TH_CADENCE_END) {
@@ -48,12 +47,6 @@ bool th_add_cadence(th_timers *timers, const char *owner, const char *text, th_c
     if (!th_read_cadence(text, cadence, error)) {
         return th_set_error(error, "the cadence of %s is \"%.100s\": %s", owner, text,
                             error->message);
-    }
-    if (cadence->unit == TH_CADENCE_EPOCHS && timers->steps_per_epoch < 0) {
-        return th_set_error(error,
-                            "%s counts epochs, whose length is unknown; set dataset_size and "
-                            "batch_size, or steps_per_epoch",
-                            owner);
     }
     int timer = add_timer(timers, owner, *cadence);
     *bit = timer < 0 ? 0 : th_bit(timer);
@@ -74,8 +67,8 @@ static void add_task(th_timers *timers, const char *name, const char *every, boo
 }
 
 void th_timers_init(th_timers *timers, const th_settings *settings, int ranks) {
-    timers->steps_per_epoch = settings->steps_per_epoch;
     const th_options *options = &settings->options;
+    timers->max_epochs = options->max_epochs;
     bool periodic =
         settings->saves && th_cadence_of(options->checkpoint_every).unit != TH_CADENCE_END;
     add_task(timers, "log", options->log_every, true);
@@ -115,9 +108,10 @@ bool th_timers_remember(th_timers *timers, th_hook_memory *memory, th_error *err
     return ok;
 }
 
-void th_timers_start(th_timers *timers, int64_t step, int64_t now_ns) {
+void th_timers_start(th_timers *timers, const th_progress *progress, int64_t now_ns) {
+    timers->epochs_done = progress->epochs_done;
     for (th_timer *timer = timers->items; timer < timers->items + timers->count; timer++) {
-        timer->next_step = timer->steps > 0 ? next_multiple(step, timer->steps) : 0;
+        timer->next_step = timer->steps > 0 ? next_multiple(progress->step, timer->steps) : 0;
         timer->fired_ns = now_ns - timer->waited_ns;
     }
     find_next(timers);
@@ -136,14 +130,28 @@ static uint64_t fire_steps(th_timers *timers, int64_t step) {
     return fired;
 }
 
+static uint64_t fire_epochs(const th_timers *timers, int64_t reached) {
+    uint64_t fired = timers->max_epochs >= 0 && reached >= timers->max_epochs ? timers->at_last : 0;
+    for (int i = 0; i < timers->count; i++) {
+        int64_t period = timers->items[i].epochs;
+        if (period > 0 && reached >= next_multiple(timers->epochs_done, period)) {
+            fired |= th_bit(i);
+        }
+    }
+    return fired;
+}
+
 void th_timers_move_step(th_timers *timers, const th_progress *progress) {
+    int64_t reached = progress->epoch + (progress->step == progress->epoch_end);
+    timers->due |= reached > timers->epochs_done ? fire_epochs(timers, reached) : 0;
     timers->due |= progress->step >= timers->next_step ? fire_steps(timers, progress->step) : 0;
     timers->due |= th_is_at_limit(progress) ? timers->at_last : 0;
 }
 
 void th_timers_begin_step(th_timers *timers, const th_progress *progress) {
-    timers->due = (progress->repeats > 0 ? timers->due : 0) | timers->every_step | timers->agreed;
+    timers->due = timers->carried | timers->every_step | timers->agreed;
     timers->due |= progress->steps_done == 0 ? timers->at_first : 0;
+    timers->carried = 0;
     timers->agreed = 0;
     th_timers_move_step(timers, progress);
 }
@@ -166,11 +174,28 @@ void th_timer_restart(th_timers *timers, int timer, int64_t now_ns) {
     find_next(timers);
 }
 
+void th_timer_set_period(th_timers *timers, int timer, int64_t period_ns) {
+    timers->items[timer].period_ns = period_ns;
+    find_next(timers);
+}
+
+const char *th_timer_in_epochs(const th_timers *timers) {
+    for (int i = 0; i < timers->count; i++) {
+        if (timers->items[i].epochs > 0) {
+            return strchr(timers->items[i].key, '/') + 1;
+        }
+    }
+    return NULL;
+}
+
 bool th_timer_fires_within(const th_timers *timers, const th_progress *progress, int number,
                            int64_t steps) {
     const th_timer *timer = &timers->items[number];
     bool reaches_last = progress->last_step >= 0 && progress->step + steps >= progress->last_step;
     uint64_t certain = timers->every_step | timers->agreed | (reaches_last ? timers->at_last : 0);
+    if (progress->epoch_end > progress->step && progress->epoch_end <= progress->step + steps) {
+        certain |= fire_epochs(timers, progress->epoch + 1);
+    }
     return (certain & th_bit(number)) ||
            (timer->steps > 0 && timer->next_step <= progress->step + steps) ||
            (timer->period_ns > 0 && timer->fired_ns + timer->period_ns <= progress->elapsed_ns);
@@ -183,9 +208,9 @@ void th_timers_describe(const th_timers *timers, th_buffer *lines) {
         const char *owner = strchr(timer->key, '/') + 1;
         th_buffer_print(lines, "a cadence for %s", owner);
         if (!th_matches(own_affairs, owner)) {
-            th_buffer_print(lines, " of %lld steps and %g s%s",
+            th_buffer_print(lines, " of %lld steps, %lld epochs and %g s%s",
                             timers->every_step & th_bit(i) ? 1 : (long long)timer->steps,
-                            th_seconds(timer->period_ns),
+                            (long long)timer->epochs, th_seconds(timer->period_ns),
                             timers->at_last & th_bit(i) ? ", and the last step" : "");
         }
         th_buffer_add_text(lines, "\n");

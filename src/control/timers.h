@@ -28,6 +28,7 @@ static inline bool th_is_at_limit(const th_progress *progress) {
 typedef struct th_timer {
     char key[80];      /* for its state in checkpoints */
     int64_t steps;     /* the period, or 0 */
+    int64_t epochs;    /* or 0 */
     int64_t period_ns; /* or 0 */
     int64_t next_step;
     int64_t fired_ns;
@@ -35,14 +36,16 @@ typedef struct th_timer {
 } th_timer;
 
 typedef struct th_timers {
-    uint64_t due;    /* in the open step */
-    uint64_t agreed; /* time cadences that fire in the next step */
+    uint64_t due;     /* in the open step */
+    uint64_t agreed;  /* time cadences that fire in the next step */
+    uint64_t carried; /* were due in an iteration that was no step */
     uint64_t every_step;
     uint64_t at_first;
     uint64_t at_last;
     int64_t next_step; /* the earliest of the timers' */
     int64_t next_ns;
-    int64_t steps_per_epoch;
+    int64_t epochs_done; /* before the open step */
+    int64_t max_epochs;
     int count;
     th_timer items[TH_MAX_TIMERS];
 } th_timers;
@@ -61,13 +64,13 @@ void th_timer_cancel(th_timers *timers, uint64_t bit);
 /* Once all are added: has checkpoints hold the wait that each has behind it. */
 bool th_timers_remember(th_timers *timers, th_hook_memory *memory, th_error *error);
 
-/* Sets each timer going, after `step`, with that wait. */
-void th_timers_start(th_timers *timers, int64_t step, int64_t now_ns);
+/* Sets each timer going, with that wait. */
+void th_timers_start(th_timers *timers, const th_progress *progress, int64_t now_ns);
 
 /* Fixes `due` for the step that begins. */
 void th_timers_begin_step(th_timers *timers, const th_progress *progress);
 
-/* Adds to `due` for a step whose number has changed. */
+/* Adds to `due` for a step whose number, or whose epoch's end, has changed. */
 void th_timers_move_step(th_timers *timers, const th_progress *progress);
 
 /* Whether a time cadence fired at an agreement, for work that needs no step of its own. */
@@ -82,6 +85,11 @@ uint64_t th_timers_fire_times(th_timers *timers, int64_t now_ns);
 
 /* Begins a time cadence's interval anew, so that long work can't fall due again as it ends. */
 void th_timer_restart(th_timers *timers, int timer, int64_t now_ns);
+
+void th_timer_set_period(th_timers *timers, int timer, int64_t period_ns);
+
+/* The owner of a cadence that counts epochs, or NULL. */
+const char *th_timer_in_epochs(const th_timers *timers);
 
 bool th_timer_fires_within(const th_timers *timers, const th_progress *progress, int timer,
                            int64_t steps);

@@ -63,15 +63,53 @@ th_range th_share_of(int64_t rows, int rank, int ranks) {
     return (th_range){begin, begin + each + (rank < extra)};
 }
 
-int64_t th_steps_per_pass(const th_sampler *sampler) {
-    int64_t step_size = sampler->batch_size * sampler->ranks;
-    return (sampler->dataset_size + (sampler->drop_last ? 0 : step_size - 1)) / step_size;
+int64_t th_step_size(const th_sampler *sampler) {
+    return sampler->global_batch_size > 0 ? sampler->global_batch_size
+                                          : sampler->batch_size * sampler->ranks;
+}
+
+int64_t th_steps_in_pass(const th_sampler *sampler, int64_t sample) {
+    int64_t step_size = th_step_size(sampler);
+    int64_t left = sampler->dataset_size > sample ? sampler->dataset_size - sample : 0;
+    return (left + (sampler->drop_last ? 0 : step_size - 1)) / step_size;
+}
+
+static bool is_count(int64_t number) {
+    return number >= 0 && number <= TH_MAX_COUNT;
 }
 
 bool th_sampler_makes_sense(const th_sampler *sampler) {
-    return sampler->dataset_size > 0 && sampler->dataset_size <= TH_MAX_COUNT &&
-           sampler->rank >= 0 && sampler->rank < sampler->ranks && sampler->batch_size > 0 &&
-           sampler->batch_size <= TH_MAX_COUNT / sampler->ranks && th_steps_per_pass(sampler) > 0;
+    if (sampler->rank < 0 || sampler->rank >= sampler->ranks) {
+        return false;
+    }
+    bool has_batch_size =
+        sampler->global_batch_size > 0
+            ? is_count(sampler->global_batch_size)
+            : sampler->batch_size > 0 && sampler->batch_size <= TH_MAX_COUNT / sampler->ranks;
+    return has_batch_size && is_count(sampler->dataset_size) && is_count(sampler->start.step) &&
+           is_count(sampler->start.pass) && is_count(sampler->start.sample) &&
+           th_steps_in_pass(sampler, 0) > 0;
+}
+
+th_data_place th_place_after(const th_sampler *sampler, int64_t step) {
+    const th_data_place *start = &sampler->start;
+    int64_t taken = step - start->step;
+    int64_t in_first_pass = th_steps_in_pass(sampler, start->sample);
+    if (taken < in_first_pass) {
+        return (th_data_place){step, start->pass, start->sample + taken * th_step_size(sampler)};
+    }
+    int64_t later = taken - in_first_pass;
+    int64_t in_pass = th_steps_in_pass(sampler, 0);
+    return (th_data_place){step, start->pass + 1 + later / in_pass,
+                           later % in_pass * th_step_size(sampler)};
+}
+
+void th_sampler_go_on_from(th_sampler *sampler, th_data_place place) {
+    sampler->start = (th_data_place){0};
+    th_data_place usual = th_place_after(sampler, place.step);
+    if (usual.pass != place.pass || usual.sample != place.sample) {
+        sampler->start = place;
+    }
 }
 
 size_t th_sampler_batch(const th_sampler *given, int64_t step, int64_t *indices) {
@@ -79,17 +117,16 @@ size_t th_sampler_batch(const th_sampler *given, int64_t step, int64_t *indices)
     th_error ignored;
     bool taken = th_copy_sized(&sampler, sizeof sampler, given, "th_sampler", &ignored);
     sampler.ranks += sampler.ranks == 0;
-    if (!taken || !th_sampler_makes_sense(&sampler) || step < 1) {
+    if (!taken || !th_sampler_makes_sense(&sampler) || step <= sampler.start.step) {
         return 0;
     }
-    int64_t steps = th_steps_per_pass(&sampler);
-    int64_t step_size = sampler.batch_size * sampler.ranks;
-    int64_t first = (step - 1) % steps * step_size;
-    int64_t left = sampler.dataset_size - first;
+    th_data_place place = th_place_after(&sampler, step - 1);
+    int64_t step_size = th_step_size(&sampler);
+    int64_t left = sampler.dataset_size - place.sample;
     th_range share = th_share_of(left < step_size ? left : step_size, sampler.rank, sampler.ranks);
-    shuffle order = make_shuffle(sampler.dataset_size, sampler.seed, (step - 1) / steps);
+    shuffle order = make_shuffle(sampler.dataset_size, sampler.seed, place.pass);
     for (int64_t i = share.begin; indices && i < share.end; i++) {
-        indices[i - share.begin] = sample_at(&order, first + i);
+        indices[i - share.begin] = sample_at(&order, place.sample + i);
     }
     return (size_t)(share.end - share.begin);
 }

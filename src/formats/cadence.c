@@ -244,6 +244,10 @@ static bool read_period(const char *text, th_cadence *cadence, th_error *error) 
     return read_time(text, &cadence->amount, error);
 }
 
+bool th_means_auto(const char *text) {
+    return th_is_word(text, "auto") || th_is_word(text, "automatic");
+}
+
 bool th_read_cadence(const char *text, th_cadence *cadence, th_error *error) {
     *cadence = (th_cadence){TH_CADENCE_NEVER, 0};
     if (th_means_never(text)) {

@@ -11,6 +11,8 @@
 /* "never", "none", "off" and the like. */
 bool th_means_never(const char *text);
 
+bool th_means_auto(const char *text);
+
 /* A finite number of at least 0: "0.5", "3.1e14", "1_000". */
 bool th_read_real(const char *text, double *value, th_error *error);
 
@@ -25,7 +27,8 @@ typedef enum th_cadence_unit {
     TH_CADENCE_END,
     TH_CADENCE_STEPS,
     TH_CADENCE_EPOCHS,
-    TH_CADENCE_TIME
+    TH_CADENCE_TIME,
+    TH_CADENCE_AUTO /* only the option checkpoint_every can be */
 } th_cadence_unit;
 
 typedef struct th_cadence {

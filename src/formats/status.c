@@ -95,6 +95,13 @@ static void add_standing(th_buffer *out, const char *const keys[3], const th_sta
     add_text(out, keys[2], standing->reason.message);
 }
 
+int64_t th_count_crashes(const th_status *earlier) {
+    const th_standing *launch = &earlier->launch;
+    bool crashed = strcmp(launch->state, "running") == 0 || earlier->cut_off ||
+                   strcmp(launch->cause, th_cause_name(TH_BY_LOST_RANK)) == 0;
+    return (earlier->crashes > 0 ? earlier->crashes : 0) + crashed;
+}
+
 void th_status_write(th_buffer *text, const th_status *status, const char *values) {
     const th_pace *pace = &status->pace;
     add_standing(text, run_keys, &status->run);
@@ -105,6 +112,7 @@ void th_status_write(th_buffer *text, const th_status *status, const char *value
     th_buffer_add_text(text, status->cut_off ? "true" : "false");
     add_count(text, "step", status->step);
     add_count(text, "epoch", status->epoch);
+    add_count(text, "steps_per_epoch", pace->steps_per_epoch);
     add_count(text, "last_step", pace->last_step);
     add_text(text, "latest_checkpoint", status->checkpoints.latest);
     add_text(text, "best_checkpoint", status->checkpoints.best);
@@ -123,6 +131,7 @@ void th_status_write(th_buffer *text, const th_status *status, const char *value
                     "{\"steps\": %lld, \"first_difference\": ", (long long)status->replayed_steps);
     th_buffer_print(text, status->first_difference > 0 ? "%lld}" : "null}",
                     (long long)status->first_difference);
+    add_count(text, "crashes", status->crashes);
     add_count(text, "dropped_records", status->dropped_records);
     add_text(text, "host", status->host);
     add_count(text, "pid", status->pid);
@@ -158,7 +167,7 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                           .step = count_in(root, "step"),
                           .epoch = count_in(root, "epoch"),
                           .pace = {.last_step = count_in(root, "last_step"),
-                                   .steps_per_epoch = TH_UNSET,
+                                   .steps_per_epoch = count_in(root, "steps_per_epoch"),
                                    .step_seconds = number_in(root, "step_ms") / 1000,
                                    .samples_per_second = number_in(root, "samples_per_sec"),
                                    .tokens_per_second = TH_UNSET,
@@ -168,6 +177,7 @@ bool th_status_read(const char *text, size_t length, th_status *status) {
                           .save_bytes = count_in(root, "save_bytes"),
                           .replayed_steps = replayed_steps > 0 ? replayed_steps : 0,
                           .first_difference = count_in(replay, "first_difference"),
+                          .crashes = count_in(root, "crashes"),
                           .dropped_records = count_in(root, "dropped_records"),
                           .pid = count_in(root, "pid"),
                           .started = number_in(root, "started"),

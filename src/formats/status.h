@@ -30,6 +30,7 @@ typedef struct th_status {
     int64_t save_bytes;
     int64_t replayed_steps;
     int64_t first_difference;
+    int64_t crashes; /* launches that were killed, or lost a rank or a worker */
     int64_t dropped_records;
     char host[72];
     int64_t pid;
@@ -38,6 +39,9 @@ typedef struct th_status {
 } th_status;
 
 const char *th_cause_name(th_cause cause);
+
+/* The run's crashes, for a launch that finds this status. */
+int64_t th_count_crashes(const th_status *earlier);
 
 /* `values` is the members of a JSON object. */
 void th_status_write(th_buffer *text, const th_status *status, const char *values);

@@ -108,11 +108,14 @@ static void add_values(th_run *run, epoch_means *self) {
 static void after_step(th_run *run, void *user) {
     epoch_means *self = user;
     const th_progress *progress = self->progress;
+    if (!progress->has_epochs) {
+        return;
+    }
     if (progress->epoch != self->kept.epoch) { /* th_set_step passed over an epoch's last step */
         end_epoch(run, self, progress->epoch);
     }
     add_values(run, self);
-    if (progress->step == (progress->epoch + 1) * progress->steps_per_epoch) {
+    if (progress->epochs_done > progress->epoch) {
         end_epoch(run, self, progress->epoch + 1);
     }
 }
@@ -130,8 +133,7 @@ static void begin(th_run *run, void *self) {
 void th_add_epoch_means(th_run *run) {
     const th_progress *progress = th_get_progress(run);
     epoch_means *self = NULL;
-    if (th_rank(run) == 0 && progress->steps_per_epoch > 0 &&
-        (self = th_allocate(run, sizeof *self))) {
+    if (th_rank(run) == 0 && (self = th_allocate(run, sizeof *self))) {
         self->progress = progress;
         th_add_hook(run, &TH_HOOK(.name = "epoch means", .user = self, .begin = begin));
     }

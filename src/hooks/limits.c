@@ -1,4 +1,4 @@
-/* max_steps, max_epochs and more_steps. */
+/* max_steps and more_steps. */
 #include "standard.h"
 
 #define KEY "limits/more_steps"
@@ -21,11 +21,7 @@ static void allot_more_steps(th_run *run, allotment *kept, int64_t steps) {
 
 static void ready(th_run *run, void *user) {
     const th_options *options = th_get_options(run);
-    int64_t epoch_steps = th_get_progress(run)->steps_per_epoch;
     th_limit(run, options->max_steps, "reached max_steps");
-    if (options->max_epochs >= 0 && options->max_epochs <= INT64_MAX / 2 / epoch_steps) {
-        th_limit(run, options->max_epochs * epoch_steps, "reached max_epochs");
-    }
     if (options->more_steps >= 0) {
         allot_more_steps(run, user, options->more_steps);
     }

@@ -45,6 +45,15 @@ static void add_stretch(reporter *self, const th_progress *now) {
     }
 }
 
+/* The program's own epochs reach max_epochs at a step that can only be estimated. */
+static int64_t expected_last_step(const th_run *run, const th_progress *now) {
+    double epochs_left = (double)(th_get_options(run)->max_epochs - 1 - now->epoch);
+    double step = (double)now->epoch_end + epochs_left * (double)now->steps_per_epoch;
+    bool is_estimated = epochs_left >= 0 && now->epoch_end >= now->step && step < 1e15;
+    return is_estimated && (now->last_step < 0 || step < (double)now->last_step) ? (int64_t)step
+                                                                                 : now->last_step;
+}
+
 /* By the wall time that steps have taken, pauses included, since warm-up if that is over. */
 static double seconds_left(const th_run *run, reporter *self, const th_progress *now) {
     const th_progress *basis = &self->basis;
@@ -55,8 +64,8 @@ static double seconds_left(const th_run *run, reporter *self, const th_progress 
     if (basis->steps_done == 0 || basis->steps_done < th_get_options(run)->warmup_steps) {
         self->basis = *now;
     }
-    return now->last_step < 0 ? TH_UNSET
-                              : fmax((double)(now->last_step - now->step), 0) * step_ns / 1e9;
+    int64_t last_step = expected_last_step(run, now);
+    return last_step < 0 ? TH_UNSET : fmax((double)(last_step - now->step), 0) * step_ns / 1e9;
 }
 
 static double rate(double work, double nanoseconds) {
@@ -71,7 +80,7 @@ static void after_step(th_run *run, void *user) {
     }
     add_stretch(self, now);
     th_pace pace = {.size = sizeof pace,
-                    .last_step = now->last_step,
+                    .last_step = expected_last_step(run, now),
                     .steps_per_epoch = now->steps_per_epoch,
                     .step_seconds = self->recent.busy_ns / self->recent.steps / 1e9,
                     .samples_per_second = rate(self->recent.samples, self->recent.counted_ns),

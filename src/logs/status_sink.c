@@ -146,6 +146,7 @@ static void start_status(th_status *status, th_outputs *outputs) {
                                    TH_UNSET, TH_UNSET, TH_UNSET},
                           .checkpoints = earlier->checkpoints,
                           .breakdown = earlier->breakdown,
+                          .crashes = th_count_crashes(earlier),
                           .pid = getpid(),
                           .started = th_seconds(th_wall_ns())};
     th_format(status->best_metric, sizeof status->best_metric, "%s", earlier->best_metric);

@@ -12,7 +12,7 @@
 
 /* The other options only say how the job is run. */
 #define IDENTITY "seed, dataset_size"
-#define HYPERPARAMETERS "weights_from, drop_last"
+#define HYPERPARAMETERS "weights_from, drop_last, global_batch_size"
 #define UNLESS_RANKS_CHANGE "batch_size, steps_per_epoch"
 /* A hyperparameter of such a name is often that of a learning rate's schedule, and not our option.
  */

@@ -80,7 +80,9 @@ void th_warn_of_unknown_variables(void) {
 th_cadence th_cadence_of(const char *text) {
     th_cadence cadence = {TH_CADENCE_NEVER, 0};
     th_error ignored;
-    if (text) {
+    if (text && th_means_auto(text)) {
+        cadence.unit = TH_CADENCE_AUTO;
+    } else if (text) {
         th_read_cadence(text, &cadence, &ignored);
     }
     return cadence;
@@ -94,56 +96,54 @@ static void drop_last_slashes(const char *option) {
     }
 }
 
-static bool measure_epoch(th_settings *settings, int rank, int ranks, th_error *error) {
+/* batch_size becomes the largest share, by which a program sizes its buffers. */
+static bool divide_global_batch(th_options *options, int ranks, th_error *error) {
+    long long whole = options->global_batch_size;
+    if (whole < 0) {
+        return true;
+    }
+    if (whole < ranks) {
+        return th_set_error(error,
+                            "option global_batch_size is \"%lld\", which leaves some of the %d "
+                            "ranks no sample; raise it, or use fewer ranks",
+                            whole, ranks);
+    }
+    int64_t largest = (whole + ranks - 1) / ranks;
+    if (options->batch_size > 0 && options->batch_size != largest) {
+        return th_set_error(
+            error,
+            "option global_batch_size is \"%lld\", or %lld on a rank, and batch_size "
+            "is \"%lld\"; leave one out, or set it to none",
+            whole, (long long)largest, (long long)options->batch_size);
+    }
+    options->batch_size = largest;
+    return true;
+}
+
+static bool make_sampler(th_settings *settings, int rank, int ranks, th_error *error) {
     const th_options *options = &settings->options;
-    settings->steps_per_epoch = options->steps_per_epoch;
-    settings->sampler = TH_SAMPLER(.dataset_size = options->dataset_size,
-                                   .batch_size = options->batch_size, .seed = options->seed,
-                                   .rank = rank, .ranks = ranks, .drop_last = options->drop_last);
+    th_sampler *sampler = &settings->sampler;
+    *sampler = TH_SAMPLER(.dataset_size = options->dataset_size, .batch_size = options->batch_size,
+                          .seed = options->seed, .rank = rank, .ranks = ranks,
+                          .drop_last = options->drop_last,
+                          .global_batch_size = options->global_batch_size);
     if (options->batch_size > TH_MAX_COUNT / ranks) {
         return th_set_error(error,
                             "option batch_size is \"%lld\", too large for %d ranks; use one "
                             "such as 128",
                             (long long)options->batch_size, ranks);
     }
-    if (options->dataset_size < 0 || options->batch_size < 0) {
-        return true;
+    settings->batch_share = options->batch_size;
+    if (options->global_batch_size > 0) {
+        th_range share = th_share_of(options->global_batch_size, rank, ranks);
+        settings->batch_share = share.end - share.begin;
     }
-    int64_t steps = th_steps_per_pass(&settings->sampler);
-    if (steps == 0) {
-        return th_set_error(error,
-                            "option dataset_size is \"%lld\", less than one step of %d x %lld "
-                            "samples, so drop_last leaves nothing; lower batch_size",
-                            (long long)options->dataset_size, ranks,
-                            (long long)options->batch_size);
-    }
-    settings->steps_per_epoch = options->steps_per_epoch > 0 ? options->steps_per_epoch : steps;
-    return true;
-}
-
-static bool check_epoch_use(const th_settings *settings, th_error *error) {
-    const char *remedy = "but the length of an epoch is unknown; set dataset_size and batch_size, "
-                         "like 60000 and 128, or steps_per_epoch";
-    if (settings->steps_per_epoch > 0) {
-        return true;
-    }
-    for (const th_option *option = th_option_table; option->name; option++) {
-        th_buffer text = {0};
-        bool in_epochs = option->type == TH_TYPE_CADENCE &&
-                         th_option_given(option, &settings->options, &text) &&
-                         th_cadence_of(th_buffer_text(&text)).unit == TH_CADENCE_EPOCHS;
-        if (in_epochs) {
-            th_set_error(error, "option %s is \"%s\", %s", option->name, th_buffer_text(&text),
-                         remedy);
-        }
-        th_buffer_free(&text);
-        if (in_epochs) {
-            return false;
-        }
-    }
-    return settings->options.max_epochs < 0 ||
-           th_set_error(error, "option max_epochs is \"%lld\", %s",
-                        (long long)settings->options.max_epochs, remedy);
+    return options->dataset_size < 0 || options->batch_size < 0 ||
+           th_steps_in_pass(sampler, 0) > 0 ||
+           th_set_error(error,
+                        "option dataset_size is \"%lld\", less than one step of %lld samples, so "
+                        "drop_last leaves nothing; lower batch_size",
+                        (long long)options->dataset_size, (long long)th_step_size(sampler));
 }
 
 static bool check_name(const char *option, const char *name, th_error *error) {
@@ -209,8 +209,8 @@ bool th_settings_resolve(th_settings *settings, const th_options *given, int ran
         settings->disk_timeout_ns = INT64_MAX / 16;
     }
     return th_place_paths(options, given->dir, rank, &settings->folder, error) &&
-           measure_epoch(settings, rank, ranks, error) && check_epoch_use(settings, error) &&
-           check_together(settings, ranks, error);
+           divide_global_batch(options, ranks, error) &&
+           make_sampler(settings, rank, ranks, error) && check_together(settings, ranks, error);
 }
 
 bool th_is_given(const th_settings *settings, const char *name) {

@@ -22,7 +22,7 @@ typedef struct th_settings {
     th_path folder; /* absolute, so that the program may change its directory */
     th_goal goal;
     th_sampler sampler;
-    int64_t steps_per_epoch;
+    int64_t batch_share; /* this rank's samples in a whole step, or TH_UNSET */
     int64_t agree_every;
     int64_t disk_timeout_ns;
     bool saves;

@@ -146,6 +146,9 @@ static bool clean_goal(char *value, th_error *error) {
 
 static bool clean_cadence(const th_option *option, const char *value, th_error *error) {
     th_cadence cadence;
+    if (option->offset == offsetof(th_options, checkpoint_every) && th_means_auto(value)) {
+        return true;
+    }
     if (!th_read_cadence(value, &cadence, error)) {
         return false;
     }

@@ -12,13 +12,15 @@ static void count_step(th_run *run) {
     progress->steps_done++;
     progress->repeats = 0;
     progress->step_samples = loop->samples >= 0 ? loop->samples : loop->batch_samples;
-    loop->batch_samples = run->settings.options.batch_size;
+    loop->batch_samples = run->settings.batch_share;
     loop->unsent.samples += progress->step_samples > 0 ? (double)progress->step_samples : 0;
     loop->unsent.tokens += loop->tokens > 0 ? (double)loop->tokens : 0;
+    loop->fed_samples = 0;
     loop->samples = TH_UNSET;
     loop->tokens = TH_UNSET;
     loop->step_start_ns = progress->elapsed_ns;
     loop->done_step = progress->step;
+    run->timers.epochs_done = progress->epochs_done;
     if (run->metrics.logged_count > 0 && th_step_looks_healthy(&run->metrics)) {
         atomic_store_explicit(&run->saver.last_finite_step, progress->step, memory_order_relaxed);
     }
@@ -36,6 +38,7 @@ static void survey_state(th_run *run) {
     th_saver_survey(&run->saver);
     run->progress.save_ns = th_forecast_save_ns(&run->saver);
     th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
+    th_tune_saving(run);
 }
 
 static void review_names(th_run *run) {
@@ -59,6 +62,7 @@ static void withdraw_iteration(th_run *run) {
         run->progress.repeats++;
         th_run_hooks(run, TH_AFTER_STEP);
     }
+    run->timers.carried = run->timers.due;
     th_clear_values(&run->metrics, true);
     th_move_to_step(run, run->loop.done_step);
 }
@@ -91,7 +95,7 @@ static bool needs_agreement(th_run *run) {
                        (run->metrics.names.reduced_count > 0 ? th_bit(TH_LOG) : 0);
     return --run->loop.until_agreement <= 0 || run->group.ranks == 1 ||
            (run->timers.due & forcing) || run->interludes.evaluated ||
-           th_is_at_limit(&run->progress) || run->loop.iteration == TH_FINDS_NO_INPUT;
+           th_is_at_limit(&run->progress) || run->loop.iteration >= TH_IS_WITHDRAWN;
 }
 
 static th_decisions vote(th_run *run) {
@@ -115,6 +119,16 @@ static th_decisions vote(th_run *run) {
     }
 }
 
+/* Ranks that have left the loop would never meet those that go on. A break asks for a save. */
+static void finish_if_some_break(th_run *run) {
+    double some[] = {run->loop.breaks, !run->loop.breaks};
+    if (run->loop.save_wanted && th_all_reduce(&run->group, some, 2, TH_MAX) && some[0] > 0 &&
+        some[1] > 0) {
+        th_finish(run, "the program left the loop");
+        th_decide_requests(run);
+    }
+}
+
 /* Decides endings, saves and time cadences, and combines counts and metrics. Returns whether no
  * rank's saver is busy. */
 static bool agree(th_run *run) {
@@ -131,6 +145,7 @@ static bool agree(th_run *run) {
     }
     if (!decided.met || decided.ranks_with_request > 0) {
         th_decide_requests(run);
+        finish_if_some_break(run);
     }
     return decided.met && decided.ranks_busy == 0;
 }
@@ -188,6 +203,7 @@ void th_settle_outside_step(th_run *run) {
 
 static void cross_first_boundary(th_run *run, bool closing) {
     const th_progress *progress = &run->progress;
+    th_require_epochs(run);
     th_agree_on_limit(run);
     agree_outside_step(run);
     run->only_looked = th_on_any_rank(&run->group, closing);
@@ -254,6 +270,21 @@ static void withdraw_step_if_failed_alone(th_run *run) {
         th_move_to_step(run, run->loop.done_step);
         end_loop(run, false);
     }
+}
+
+bool th_goes_on(th_run *run) {
+    if (run->phase == TH_STEP_ENDED) {
+        th_check_deadline(run, (double)th_now(run));
+        th_settle_outside_step(run);
+        th_clear_values(&run->metrics, false);
+        save_or_end(run, false, false);
+    } else if (th_restore(run) && run->phase == TH_RESTORED) {
+        cross_first_boundary(run, false);
+        th_clear_values(&run->metrics, false);
+        run->phase = run->phase == TH_RESTORED ? TH_STEP_ENDED : run->phase;
+    }
+    th_beat(&run->activity, run->progress.step);
+    return run->phase < TH_ENDED;
 }
 
 bool th_end_step(th_run *run) {

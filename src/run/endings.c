@@ -87,15 +87,20 @@ const th_ending *th_get_ending(const th_run *run) {
     return run->phase >= TH_ENDED && run->decided ? &run->ending : NULL;
 }
 
+void th_set_limit(th_run *run, int64_t step, const char *reason) {
+    if (step >= 0 && (run->progress.last_step < 0 || step < run->progress.last_step)) {
+        run->progress.last_step = step;
+        th_format(run->loop.limit_reason, sizeof run->loop.limit_reason, "%s", reason);
+    }
+}
+
 void th_limit(th_run *run, int64_t step, const char *reason) {
     if (run->phase == TH_STEPPING || run->phase == TH_STEP_ENDED) {
         th_request_failure(
             &run->requests,
             "th_limit comes too late; call it before the first step, or use th_finish");
-    } else if (step >= 0 && (run->progress.last_step < 0 || step < run->progress.last_step)) {
-        run->progress.last_step = step;
-        th_format(run->loop.limit_reason, sizeof run->loop.limit_reason, "%s",
-                  reason ? reason : "reached its limit");
+    } else {
+        th_set_limit(run, step, reason ? reason : "reached its limit");
     }
 }
 

@@ -1,5 +1,4 @@
 /* The calls that a loop or a hook makes within a step. Each goes to one part. */
-#include "data/sampler.h"
 #include "metrics/media.h"
 #include "run/run.h"
 #include "system/sized_structs.h"
@@ -28,6 +27,12 @@ void th_end_of_input(th_run *run) {
         run->loop.iteration = TH_FINDS_NO_INPUT;
     }
     th_end(run, TH_FINISHED, TH_BY_END_OF_INPUT, "the input ended");
+}
+
+void th_withdraw_step(th_run *run) {
+    if (run->phase == TH_STEPPING && run->loop.iteration != TH_FINDS_NO_INPUT) {
+        run->loop.iteration = TH_IS_WITHDRAWN;
+    }
 }
 
 void th_set_step(th_run *run, int64_t step) {
@@ -61,17 +66,6 @@ void th_count(th_run *run, int64_t samples, int64_t tokens) {
     }
     add_count(&run->loop.samples, samples);
     add_count(&run->loop.tokens, tokens);
-}
-
-size_t th_batch(th_run *run, int64_t *indices) {
-    if (!th_sampler_makes_sense(&run->settings.sampler) || run->phase != TH_STEPPING) {
-        return th_request_failure(
-            &run->requests,
-            "th_batch needs an open step, and the options dataset_size and batch_size");
-    }
-    size_t count = th_sampler_batch(&run->settings.sampler, run->progress.step, indices);
-    run->loop.batch_samples = (int64_t)count;
-    return count;
 }
 
 const th_metric *th_declare(th_run *run, const th_metric *given) {

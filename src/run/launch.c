@@ -7,10 +7,6 @@
 #include "system/paths.h"
 #include "system/terminal.h"
 
-static json_t *count_or_null(int64_t count) {
-    return count >= 0 ? json_integer(count) : json_null();
-}
-
 static void set_count(json_t *object, const char *name, int64_t count) {
     if (count >= 0) {
         json_object_set_new(object, name, json_integer(count));
@@ -20,6 +16,9 @@ static void set_count(json_t *object, const char *name, int64_t count) {
 static json_t *describe_experiment(const th_run *run) {
     const char *weights_from = run->settings.options.weights_from;
     json_t *options = th_describe_options(&run->settings.options);
+    if (run->settings.options.global_batch_size > 0) { /* then that only follows from the ranks */
+        json_object_del(options, "batch_size");
+    }
     set_count(options, "ranks", run->group.ranks);
     set_count(options, "last_step", run->progress.last_step);
     if (weights_from) {
@@ -49,13 +48,11 @@ void th_describe_launch(const th_run *run, json_t *metadata) {
                                    json_object_get(earlier, "parameters"));
     }
     json_object_update_new(metadata, now);
-    int64_t samples = options->batch_size > 0 ? options->batch_size * run->group.ranks : TH_UNSET;
     th_path place =
         options->start_from ? th_start_place(&run->settings, options->start_from) : (th_path){""};
-    json_object_update_new(metadata, json_pack("{s:o, s:o, s:o}", "start_from",
+    json_object_update_new(metadata, json_pack("{s:o, s:o}", "start_from",
                                                th_json_text(options->start_from), "start_place",
-                                               th_json_text(place.text[0] ? place.text : NULL),
-                                               "samples_per_step", count_or_null(samples)));
+                                               th_json_text(place.text[0] ? place.text : NULL)));
 }
 
 static th_changes find_changes(const th_run *run) {
@@ -148,15 +145,6 @@ static void report_parameters(th_run *run) {
 }
 
 static void report_changes(th_run *run, th_changes *changes) {
-    const th_options *options = &run->settings.options;
-    const json_t *before = json_object_get(run->saver.saved.run, "samples_per_step");
-    int64_t samples = options->batch_size > 0 ? options->batch_size * run->group.ranks : TH_UNSET;
-    if (json_is_integer(before) && json_integer_value(before) != samples && !options->read_only) {
-        th_warn(run,
-                "samples_per_step was %lld when the checkpoint was written, and is %lld now, so "
-                "the data order and the epochs are not those of an undisturbed run",
-                (long long)json_integer_value(before), (long long)samples);
-    }
     if (changes->all.length == 0) {
         return;
     }

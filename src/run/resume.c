@@ -54,11 +54,13 @@ bool th_apply_resume_point(th_run *run, th_manifest *manifest, th_error *error) 
     const th_resume_point *point = &manifest->point;
     th_saver_wait(&run->saver);
     run->loop.done_step = point->step;
-    th_move_to_step(run, point->step);
     th_beat(&run->activity, point->step);
+    bool has_own_epochs = run->epochs.own.in_use;
     /* The first time, hooks fetch their own memory in `ready`. */
     th_memory_load(&run->memory, point->hook_memory, run->started ? "*" : "core, timer");
-    th_timers_start(&run->timers, point->step, th_now(run));
+    run->epochs.own.in_use |= has_own_epochs;
+    th_resume_data(run, manifest);
+    th_timers_start(&run->timers, &run->progress, th_now(run));
     run->started = true;
     th_saver_resume(&run->saver, manifest, run->launch.own);
     return !run->launch.writes || th_rewind_folder(run, error);
@@ -145,6 +147,9 @@ static bool finish_if_finished(th_run *run, const th_choice *choice) {
         options->more_steps != json_integer_value(json_object_get(metadata, "more_steps"));
     if (!reason || choice->named || options->read_only || has_new_allotment ||
         was_raised(metadata, "last_step", run->progress.last_step) ||
+        (options->max_epochs >= 0 &&
+         was_raised(json_object_get(metadata, "options"), "max_epochs", options->max_epochs) &&
+         !th_is_at_limit(&run->progress)) ||
         was_raised(metadata, "patience", options->patience)) {
         return false;
     }
@@ -176,6 +181,7 @@ static bool load(th_run *run, th_choice *choice, th_error *error) {
 
 static bool get_ready(th_run *run, const th_choice *choice, th_error *error) {
     th_lease_holds(&run->lease); /* a restore can take long; a loss fails the run */
+    th_limit_epochs(run);
     th_run_hooks(run, TH_AT_READY);
     th_agree_on_limit(run);
     bool finished = finish_if_finished(run, choice) ||
@@ -197,8 +203,10 @@ bool th_restore(th_run *run) {
     th_run_hooks(run, TH_AT_BEGIN);
     run->phase = TH_RESTORED;
     bool ok = load(run, &choice, &error);
-    run->launch = (th_launch){
-        .resumed = choice.resumed, .own = choice.resumed && choice.own, .named = choice.named};
+    run->launch = (th_launch){.resumed = choice.resumed,
+                              .own = choice.resumed && choice.own,
+                              .named = choice.named,
+                              .source = choice.reader.path};
     ok = ok && th_apply_resume_point(run, &choice.reader.manifest, &error);
     if (ok) {
         start_parts(run, &choice);
@@ -212,4 +220,25 @@ bool th_restore(th_run *run) {
     }
     th_enter(run, TH_OUTSIDE_LOOP);
     return ok;
+}
+
+bool th_restore_again(th_run *run) {
+    if (!th_restore(run) || run->phase >= TH_ENDED || !run->launch.resumed) {
+        return run->ending.outcome != TH_FAILED;
+    }
+    if (run->phase == TH_STEPPING || run->progress.steps_done > 0) {
+        return th_request_failure(&run->requests,
+                                  "th_restore_again comes too late; call it before the first step");
+    }
+    th_loader loader = {&run->settings, &run->state, &run->group};
+    th_checkpoint_reader reader = {0};
+    th_error error = {""};
+    th_enter(run, TH_RESTORING);
+    th_verdict opened = th_reader_open(&reader, run->launch.source.text, TH_UNSET, &error);
+    bool ok = th_worst_verdict(&run->group, opened, &error) == TH_SOUND &&
+              th_load_checkpoint(&loader, &reader, &error) == TH_SOUND;
+    th_reader_close(&reader);
+    th_clear_values(&run->metrics, false);
+    th_enter(run, TH_OUTSIDE_LOOP);
+    return th_check(run, ok, &error);
 }

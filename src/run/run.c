@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "control/topology.h"
+#include "data/sampler.h"
 #include "system/sized_structs.h"
 #include "system/terminal.h"
 
@@ -137,10 +138,17 @@ static void connect_parts(th_run *run) {
     const th_settings *settings = &run->settings;
     const th_options *options = &settings->options;
     run->progress = (th_progress){.size = sizeof(th_progress),
-                                  .steps_per_epoch = settings->steps_per_epoch,
-                                  .last_step = TH_UNSET};
+                                  .steps_per_epoch = TH_UNSET,
+                                  .last_step = TH_UNSET,
+                                  .epoch_end = TH_UNSET};
+    run->epochs = (th_epochs){
+        .sampler = th_sampler_makes_sense(&settings->sampler) ? &settings->sampler : NULL,
+        .fixed_steps = options->steps_per_epoch};
+    th_move_to_step(run, 0);
     run->loop =
-        (th_loop){.samples = TH_UNSET, .tokens = TH_UNSET, .batch_samples = options->batch_size};
+        (th_loop){.samples = TH_UNSET, .tokens = TH_UNSET, .batch_samples = settings->batch_share};
+    run->save_interval.is_automatic =
+        th_cadence_of(options->checkpoint_every).unit == TH_CADENCE_AUTO;
     run->guards = (th_guards){.settings = &run->settings,
                               .metrics = &run->metrics,
                               .logs = &run->logs,
@@ -186,16 +194,21 @@ static bool inherit_options(th_run *run, th_error *error) {
     return ok;
 }
 
+#define REMEMBER(key, value) th_memory_add(&run->memory, key, &(value), sizeof(value), error)
+
+static bool remember_parts(th_run *run, th_error *error) {
+    return REMEMBER("core/eval", run->interludes.kept) &&
+           REMEMBER("core/account", run->breakdown.now.seconds) &&
+           REMEMBER("core/data", run->data_place) && REMEMBER("core/epochs", run->epochs.own) &&
+           REMEMBER("core/break", run->loop.left) &&
+           REMEMBER("core/save_cost", run->save_interval.cost_ns);
+}
+
 static bool build(th_run *run, void (*assemble)(th_run *run), th_error *error) {
-    th_account *spent = &run->breakdown.now;
     connect_parts(run);
     th_timers_init(&run->timers, &run->settings, run->group.ranks);
-    bool ok =
-        th_saver_init(&run->saver, error) &&
-        th_memory_add(&run->memory, "core/eval", &run->interludes.kept, sizeof run->interludes.kept,
-                      error) &&
-        th_memory_add(&run->memory, "core/account", spent->seconds, sizeof spent->seconds, error) &&
-        (run->group.rank != 0 || th_writer_start(&run->logs.writer, error));
+    bool ok = th_saver_init(&run->saver, error) && remember_parts(run, error) &&
+              (run->group.rank != 0 || th_writer_start(&run->logs.writer, error));
     if (ok && th_metrics_init(&run->metrics, &run->settings, &run->requests)) {
         assemble(run);
     }

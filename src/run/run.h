@@ -11,6 +11,8 @@
 #include "control/deadline.h"
 #include "control/hooks.h"
 #include "control/pollers.h"
+#include "control/save_interval.h"
+#include "data/epochs.h"
 #include "metrics/evaluation.h"
 #include "metrics/guards.h"
 #include "observe/breakdown.h"
@@ -35,6 +37,7 @@ typedef enum th_phase {
 typedef enum th_iteration {
     TH_ADVANCES,
     TH_STANDS_STILL,
+    TH_IS_WITHDRAWN,
     TH_FINDS_NO_INPUT
 } th_iteration;
 
@@ -45,10 +48,16 @@ typedef struct th_loop {
     int64_t samples;       /* the open step's work on this rank, or TH_UNSET */
     int64_t tokens;
     int64_t batch_samples; /* those that th_batch gave, or batch_size */
+    int64_t fed_samples;   /* those that th_count_batch was given */
     th_votes unsent;       /* this rank's work since the last agreement */
     int64_t until_agreement;
     bool save_wanted; /* the ranks have agreed to save */
     bool logs_grew;   /* records were added outside a step */
+    bool breaks;      /* this rank leaves the loop at this boundary */
+    struct {          /* the latest th_break; checkpoints hold this */
+        int64_t step;
+        int64_t loop;
+    } left;
     char limit_reason[128];
 } th_loop;
 
@@ -72,9 +81,10 @@ typedef struct th_interludes {
 /* Where the launch's state came from, and what the launch may do to the folder. */
 typedef struct th_launch {
     bool resumed;
-    bool own;    /* from a checkpoint in this folder */
-    bool named;  /* by start_from */
-    bool writes; /* it has earned that */
+    bool own;       /* from a checkpoint in this folder */
+    bool named;     /* by start_from */
+    bool writes;    /* it has earned that */
+    th_path source; /* the checkpoint, if it resumed */
     th_superseded superseded;
 } th_launch;
 
@@ -94,6 +104,7 @@ struct th_run {
     th_loop loop;
     th_interludes interludes;
     th_catching_up catching_up;
+    th_data_place data_place; /* as of the latest save or restore; checkpoints hold this */
     th_run_clock clock;
     th_buffer allocations;
     th_run *next_open; /* in the list that a forked child goes through */
@@ -101,6 +112,7 @@ struct th_run {
     /* The parts, from the bottom layer up. */
     th_settings settings;
     th_parameters parameters;
+    th_epochs epochs;
     th_lease lease;
     th_incidents incidents;
     th_requests requests;
@@ -108,6 +120,7 @@ struct th_run {
     th_topology topology;
     th_activity activity;
     th_timers timers;
+    th_save_interval save_interval;
     th_deadline_state deadline;
     th_hooks hooks;
     th_hook_memory memory;
@@ -132,9 +145,7 @@ static inline int64_t th_now(const th_run *run) {
 }
 
 static inline void th_move_to_step(th_run *run, int64_t step) {
-    int64_t length = run->progress.steps_per_epoch;
-    run->progress.step = step;
-    run->progress.epoch = length > 0 && step > 0 ? (step - 1) / length : 0;
+    th_locate_step(&run->epochs, step, &run->progress);
 }
 
 static inline void th_enter(th_run *run, th_doing doing) {
@@ -176,11 +187,28 @@ void th_decide_failure(th_run *run, th_cause cause, const char *reason);
 void th_decide_requests(th_run *run);
 void th_decide_if_alone(th_run *run);
 
+/* As th_limit, at any time. */
+void th_set_limit(th_run *run, int64_t step, const char *reason);
+
 /* The earliest of the ranks' limits becomes that of all. Collective. */
 void th_agree_on_limit(th_run *run);
 
 /* Requests a stop unless work that ends at `end_ns`, and then a save, fit before the deadline. */
 void th_check_deadline(th_run *run, double end_ns);
+
+/* data.c */
+
+/* Brings `data_place` up to date, for a save. */
+void th_note_data_place(th_run *run);
+
+/* Takes the sampler and the epochs to a resume point whose memory is loaded. */
+void th_resume_data(th_run *run, const th_manifest *manifest);
+
+/* Sets the limit that max_epochs gives, if its step is known. */
+void th_limit_epochs(th_run *run);
+
+/* At the first boundary: fails the run if something counts epochs, and it has none. */
+void th_require_epochs(th_run *run);
 
 /* reports.c. With `agreed`, and for the loop's end, they are collective. */
 
@@ -210,6 +238,9 @@ void th_admit_launch(th_run *run);
 void th_describe_launch(const th_run *run, json_t *metadata);
 
 /* saving.c */
+
+/* For checkpoint_every=auto: sets the interval from what is known by now. */
+void th_tune_saving(th_run *run);
 
 /* Before an agreement: asks for a save if this step's score earns one, or a retry is due. */
 void th_request_saves(th_run *run);

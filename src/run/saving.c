@@ -88,22 +88,47 @@ static json_t *collect_metadata(const th_run *run) {
 static void start_save(th_run *run, bool periodic) {
     const th_progress *progress = &run->progress;
     th_save_order order = {.step = progress->step,
-                           .epochs_done = progress->steps_per_epoch > 0
-                                              ? progress->step / progress->steps_per_epoch
-                                              : 0,
+                           .epochs_done = progress->epochs_done,
                            .periodic = periodic,
                            .as_finished = has_finished(run),
                            .prunes = progress->steps_done > 0,
                            .score = score_of(run)};
+    if (order.as_finished) { /* a launch that goes on from here was asked to */
+        run->loop.left.loop = 0;
+    }
     if (run->group.rank == 0) {
         order.scores = collect_scores(run);
         order.metadata = collect_metadata(run);
         th_refresh_breakdown(run);
+        th_note_data_place(run);
         th_timers_prepare_save(&run->timers, th_now(run));
     }
     run->loop.logs_grew = false;
     th_saver_start(&run->saver, order);
     run->progress.save_ns = th_forecast_save_ns(&run->saver);
+}
+
+void th_tune_saving(th_run *run) {
+    th_save_interval *interval = &run->save_interval;
+    if (!interval->is_automatic || !run->settings.saves || run->group.rank != 0 ||
+        run->saver.stage != TH_SAVE_IDLE) {
+        return;
+    }
+    if (interval->is_measuring) {
+        interval->is_measuring = false;
+        th_note_save_cost(interval, run->progress.checkpoint_ns - interval->cost_from_ns);
+    }
+    th_refresh_breakdown(run);
+    th_save_facts facts = {.cost_ns = interval->cost_ns,
+                           .durable_ns = run->progress.save_ns,
+                           .run_seconds = th_total_time(&run->breakdown.now),
+                           .crashes = th_count_crashes(&run->logs.outputs.earlier_status)};
+    th_timer_set_period(&run->timers, TH_TIMER_SAVE, th_best_save_interval(facts));
+    th_buffer line = {0};
+    if (th_tell_save_interval(interval, facts, &line)) {
+        th_print(run, "%s", th_buffer_text(&line));
+    }
+    th_buffer_free(&line);
 }
 
 void th_request_saves(th_run *run) {
@@ -126,11 +151,15 @@ void th_continue_saving(th_run *run, bool savers_idle, bool periodic) {
     if (savers_idle && run->saver.stage != TH_SAVE_IDLE) {
         th_saver_advance(&run->saver);
         run->progress.save_ns = th_forecast_save_ns(&run->saver);
+        th_tune_saving(run);
     }
     if (take_wish(run) || periodic) {
         int64_t began_ns = th_now(run);
         th_enter(run, TH_SAVING);
         th_saver_wait(&run->saver);
+        /* A second save at one step only replaces the manifest, and says nothing of the cost. */
+        run->save_interval.is_measuring = run->saver.saved_step != run->progress.step;
+        run->save_interval.cost_from_ns = run->progress.checkpoint_ns;
         start_save(run, periodic);
         int64_t pause_ns = th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
         th_timer_restart(&run->timers, TH_TIMER_SAVE, began_ns + pause_ns);

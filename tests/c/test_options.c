@@ -13,8 +13,7 @@ CASE(refusals_name_the_option_the_value_and_an_example) {
     assert_has(REFUSAL(.on_nonfinite = "explode"), "`fail`, `warn` or `ignore`");
     assert_has(REFUSAL(.agree_every = "5s"), "in steps");
     assert_has(REFUSAL(.min_delta = NAN), "option min_delta is \"NaN\"");
-    assert_has(REFUSAL(.eval_every = "1 epoch"), "set dataset_size and batch_size");
-    assert_has(REFUSAL(.max_epochs = 2, .dataset_size = 10), "option max_epochs is \"2\"");
+    assert_has(REFUSAL(.eval_every = "auto"), "option eval_every is \"auto\"");
     assert_has(REFUSAL(.flops_per_sample = 1e9), "peak_flops");
     assert_has(REFUSAL(.batch_size = 20, .dataset_size = 10, .drop_last = true), "leaves nothing");
     assert_has(REFUSAL(.broadcast_root = 1), "from 0 to 0");

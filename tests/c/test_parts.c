@@ -79,7 +79,7 @@ CASE(a_timer_keeps_to_its_steps_after_a_resume) {
     set_up(TH_OPTIONS(.checkpoint_every = "4 steps"));
     static th_timers timers;
     th_timers_init(&timers, &given.settings, 1);
-    th_timers_start(&timers, 6, 0);
+    th_timers_start(&timers, &(th_progress){.step = 6}, 0);
     for (th_progress at = {.step = 7, .last_step = 99}; at.step < 20; at.step++) {
         th_timers_begin_step(&timers, &at);
         assert_int_equal(!!(timers.due & th_bit(TH_TIMER_SAVE)), at.step % 4 == 0);

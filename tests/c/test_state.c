@@ -33,7 +33,7 @@ CASE(retention_keeps_the_newest_that_a_finite_loss_followed) {
 }
 
 CASE(saves_follow_a_time_cadence_or_never_happen) {
-    th_run *run = OPEN(.max_steps = 25, .keep_last = 9);
+    th_run *run = OPEN(.max_steps = 25, .keep_last = 9, .checkpoint_every = "10m");
     while (th_next(run)) {
         pass_ms(60000);
     }

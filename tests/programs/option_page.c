@@ -23,7 +23,7 @@ static const struct {
      {"loss_metric", "log_metrics", "perplexity", "console_every", "console_metrics", "quiet"}},
     {"Trackers", {"tracker", "tracker_python"}},
     {"Failures and signals", {"on_nonfinite", "stuck_after", "disk_timeout", "leave_signals"}},
-    {"Distributed training", {"comm", "agree_every", "broadcast_root"}},
+    {"Distributed training", {"global_batch_size", "comm", "agree_every", "broadcast_root"}},
     {"Throughput and profiling",
      {"warmup_steps", "flops_per_sample", "flops_per_token", "peak_flops", "benchmark",
       "benchmark_steps", "trace_every", "trace_detail"}},

@@ -1,5 +1,5 @@
-"""tests/programs/torch_trainer.py on gloo ranks that start at once, because they are forked from
-one process that has imported torch."""
+"""A PyTorch program on gloo ranks that start at once, because they are forked from one process
+that has imported torch."""
 
 import faulthandler
 import multiprocessing
@@ -15,7 +15,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["torch", "torch._dynamo", "trainhooks"])
 
 
-def be_rank(settings, variables, output):
+def be_rank(program, settings, variables, output):
     with output.open("ab") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
@@ -23,14 +23,14 @@ def be_rank(settings, variables, output):
     os.environ.clear()
     os.environ.update(variables)
     multiprocessing.set_start_method("fork", force=True)  # for the loader
-    sys.argv = [TRAINER, *settings]
-    runpy.run_path(TRAINER, run_name="__main__")
+    sys.argv = [program, *settings]
+    runpy.run_path(program, run_name="__main__")
 
 
 class Ranks:
     """One launch, for a `with` block, whose end kills what is left of it."""
 
-    def __init__(self, job, count, *settings, **options):
+    def __init__(self, job, count, *settings, program=TRAINER, **options):
         job.launches += 1
         self.output = job.folder.with_name(f"{job.folder.name}-{job.launches}.out")
         self.output.touch()
@@ -38,7 +38,9 @@ class Ranks:
         self.processes = []
         for rank in range(count):
             variables = environment(place | {"RANK": rank}, dir=job.folder, **options)
-            process = FORKS.Process(target=be_rank, args=(settings, variables, self.output))
+            process = FORKS.Process(
+                target=be_rank, args=(program, settings, variables, self.output)
+            )
             process.start()
             self.processes.append(process)
 

@@ -315,14 +315,6 @@ def test_benchmark_mode(job):
     assert "inference/step_ms_p99" in (job.folder / "benchmark-inference/dllogger.json").read_text()
 
 
-def test_a_loader_that_runs_out_is_pointed_out(job, capfd):
-    with trainhooks.Run(job.folder, max_epochs=5, dataset_size=4, batch_size=2) as run:
-        for _ in range(2):
-            for _ in zip(run, range(2), strict=False):
-                run.log(loss=1)
-    assert "left in step 3 with no loss logged" in capfd.readouterr().err
-
-
 def test_a_step_that_found_no_input_is_neither_counted_nor_warned_of(job, capfd):
     with trainhooks.Run(job.folder) as run:
         for step in run:

@@ -116,7 +116,15 @@ def test_resuming_on_another_number_of_ranks(job, twin):
     assert "warning" not in job.run(ranks=3, max_steps=20).err
     job.run(max_steps=30, batch_size=24)
     assert job.state() == twin.state()
-    assert "samples_per_step was 24" in job.run(ranks=2, max_steps=31).err
+
+
+def test_a_global_batch_size_gives_the_same_batches_on_any_number_of_ranks(job, twin):
+    twin.run(max_epochs=2, batch_size=23)
+    options = {"max_epochs": 2, "batch_size": "none", "global_batch_size": 23}
+    job.run(ranks=2, more_steps=3, **options)
+    job.run(ranks=3, more_steps=8, **options)
+    job.run(more_steps=100, **options)
+    assert job.state() == twin.state()
 
 
 def test_but_not_with_per_rank_state(job):

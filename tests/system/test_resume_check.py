@@ -24,8 +24,9 @@ def check(job, *command, code, flags=("--steps=20",)):
         [BUILD / "examples/char_lm", ROOT / "LICENSE"],
         ["mpiexec.openmpi", "-n", 2, BUILD / "examples/fashion_mnist_mpi"],
         [sys.executable, EXAMPLE],
+        [sys.executable, ROOT / "examples/language_model.py", ROOT / "LICENSE"],
     ],
-    ids=["minimal", "custom_hook", "fashion_mnist", "char_lm", "mpi", "python"],
+    ids=["minimal", "custom_hook", "fashion_mnist", "char_lm", "mpi", "python", "stream"],
 )
 def test_the_examples_pass(job, command):
     assert "Resume is exact" in check(job, *command, code=0).out
@@ -135,7 +136,7 @@ def test_state_that_begins_with_the_second_epoch_is_caught(job):
     [
         ("steps_per_epoch=150", "(step 150); --steps 160 reaches one"),
         ("steps_per_epoch=150, max_steps=10", "since the run ends too soon"),
-        ("", "neither dataset_size nor steps_per_epoch"),
+        ("", "the run knows of none"),
         ("steps_per_epoch=4", "Not covered:\n  - whatever first happens after step 20"),
     ],
 )

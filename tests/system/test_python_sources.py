@@ -1,0 +1,48 @@
+"""run.epochs and run.batches resume exactly, with each kind of source."""
+
+import random
+
+import pytest
+from forked_ranks import Ranks
+from jobs import ROOT, Job, wait_for
+
+pytestmark = pytest.mark.release_build
+
+PROGRAM = str(ROOT / "tests/programs/own_loop.py")
+INDEXED = ["shuffled", "workers", "persistent", "own_generator", "weighted", "buckets"]
+INDEXED += ["distributed", "new_each_epoch", "shared_generator", "same_seed", "stateful"]
+STREAMS = ["stream", "stream_workers", "cursor", "leaky", "stateful_stream", "stateful_noise"]
+STREAMS += ["hugging_face", "list", "generator"]
+
+
+def launch(job, ranks, *words):
+    with Ranks(job, ranks, *words, program=PROGRAM) as processes:
+        wait_for(lambda: None not in processes.codes(), 200)
+        return processes.codes(), processes.err
+
+
+def assert_same(parts, whole):
+    assert parts.curves() == whole.curves(), parts.folder.name
+    weights = [job.state()["state.safetensors"] for job in (parts, whole)]
+    assert weights[0] == weights[1], parts.folder.name
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("sources", [INDEXED, STREAMS], ids=["indexed", "streams"])
+def test_a_stop_after_every_step(job, tmp_path, sources, ranks):
+    codes, output = launch(job, ranks, "stops", *sources)
+    assert codes == [0] * ranks and "trainhooks: warning" not in output, output
+    for source in sources:
+        assert_same(Job(tmp_path / f"{source}-parts"), Job(tmp_path / f"{source}-whole"))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_kills_at_random(job, twin, seed):
+    chance = random.Random(seed)
+    source, ranks = chance.choice([INDEXED, STREAMS][seed % 2]), 1 + seed // 2
+    assert launch(twin, ranks, "train", source)[0] == [0] * ranks
+    for _ in range(3):
+        launch(job, ranks, "train", source, str(chance.randint(2, 7)))
+    codes, output = launch(job, ranks, "train", source)
+    assert codes == [0] * ranks, output
+    assert_same(job, twin)
