@@ -53,6 +53,7 @@ extern const command report_command;
 extern const command export_command;
 extern const command send_command;
 extern const command verify_command;
+extern const command weights_command;
 extern const command test_resume_command;
 
 /* Each writes a line on standard error, with secrets masked. The first returns `code`. */

@@ -1,11 +1,15 @@
 #include "compare.h"
 
+#include <stdlib.h>
+
 #include "checkpoint/catalog.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/source.h"
+#include "command.h"
 #include "table.h"
 
 enum {
-    MOST_NAMES = 8
+    MOST_NAMES = 8,
+    SLAB_BYTES = 16 << 20
 };
 
 static void add_differing_tensor(difference *self, const char *name) {
@@ -14,43 +18,58 @@ static void add_differing_tensor(difference *self, const char *name) {
     }
 }
 
-static void add_lone_file(difference *self, const char *name) {
-    th_error missing;
-    th_set_error(&missing, "all in %s, which only one has", name);
-    add_differing_tensor(self, missing.message);
+/* Two saves of one state can divide it differently, so the values themselves are compared. */
+static bool have_same_values(th_source sources[2], const th_tensor *whole) {
+    bool same = true;
+    for (th_tensor slab = {0}; same && th_next_slab(whole, SLAB_BYTES, &slab);) {
+        size_t bytes = th_tensor_bytes(&slab);
+        char *values = allocate(2, bytes + 1);
+        for (size_t side = 0; same && side < 2; side++) {
+            slab.data = values + side * bytes;
+            same = th_read(&sources[side], &slab, 1, &(th_error){""});
+        }
+        same = same && memcmp(values, values + bytes, bytes) == 0;
+        free(values);
+    }
+    return same;
 }
 
-/* The heads have each tensor's checksum, so no data is read. */
-static void compare_tensors(difference *self, const th_state_file files[2]) {
+/* The shared tensors with those of rank 0, and then only each other rank's own. */
+static void compare_tensors(difference *self, th_source sources[2], int64_t rank) {
     for (size_t side = 0; side < 2; side++) {
-        for (size_t i = 0; i < files[side].tensors.count; i++) {
-            const th_stored *own = &files[side].tensors.items[i];
-            const th_stored *other = th_tensors_find(&files[1 - side].tensors, own->tensor.name);
+        for (size_t i = 0; i < sources[side].tensors.count; i++) {
+            const th_tensor *own = &sources[side].tensors.items[i].tensor;
+            const th_stored *other = th_tensors_find(&sources[1 - side].tensors, own->name);
+            bool is_done = side == 1 && other && (rank == 0 || other->tensor.per_rank);
             /* Python keeps the global random states unasked. One that nobody seeded or uses
              * differs. */
-            if (th_name_below("trainhooks.random", own->tensor.name) || (side == 1 && other)) {
+            if (is_done || (rank > 0 && !own->per_rank) ||
+                th_name_below("trainhooks.random", own->name)) {
                 continue;
             }
             self->tensors_compared++;
-            if (!other || other->crc != own->crc || !th_same_form(&own->tensor, &other->tensor)) {
-                add_differing_tensor(self, own->tensor.name);
+            if (!other || !th_same_form(own, &other->tensor) ||
+                !(own->left_out || other->tensor.left_out || have_same_values(sources, own))) {
+                add_differing_tensor(self, own->name);
             }
         }
     }
 }
 
-static void compare_files(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
-    th_state_file files[2];
+static bool compare_rank(difference *self, const th_checkpoint_reader readers[2], int64_t rank) {
+    th_source sources[2] = {0};
     th_error ignored;
-    bool has_first = th_reader_open_file(&readers[0], rank, &files[0], &ignored) == TH_SOUND;
-    bool has_second = th_reader_open_file(&readers[1], rank, &files[1], &ignored) == TH_SOUND;
-    if (has_first == has_second) {
-        compare_tensors(self, files);
-    } else {
-        add_lone_file(self, rank == TH_SHARED_FILE ? TH_STATE_FILE : th_rank_file_name(rank).text);
+    bool has_both = true;
+    for (size_t side = 0; has_both && side < 2; side++) {
+        has_both = th_source_open(&sources[side], &readers[side], &ignored) == TH_SOUND &&
+                   th_source_add_own(&sources[side], rank, true, &ignored) == TH_SOUND;
     }
-    th_state_file_close(&files[0]);
-    th_state_file_close(&files[1]);
+    if (has_both) {
+        compare_tensors(self, sources, rank);
+    }
+    th_source_close(&sources[0]);
+    th_source_close(&sources[1]);
+    return has_both;
 }
 
 static void compare_checkpoint(difference *self, const th_path folders[2]) {
@@ -62,18 +81,13 @@ static void compare_checkpoint(difference *self, const th_path folders[2]) {
             th_reader_open(&readers[side], folders[side].text, TH_UNSET, &ignored) == TH_SOUND;
     }
     self->tensors_compared = 0;
-    if (has_both) {
-        compare_files(self, readers, TH_SHARED_FILE);
-    } else {
-        add_lone_file(self, TH_STATE_FILE);
+    for (int64_t rank = 0;
+         has_both && (rank < readers[0].manifest.ranks || rank < readers[1].manifest.ranks);
+         rank++) {
+        has_both = compare_rank(self, readers, rank);
     }
-    int64_t counts[2] = {th_rank_file_count(&readers[0]), th_rank_file_count(&readers[1])};
-    for (int64_t rank = 0; rank < counts[0] || rank < counts[1]; rank++) {
-        if (rank < counts[0] && rank < counts[1]) {
-            compare_files(self, readers, rank);
-        } else {
-            add_lone_file(self, th_rank_file_name(rank).text);
-        }
+    if (!has_both) {
+        add_differing_tensor(self, "all in a checkpoint that only one has whole");
     }
     th_reader_close(&readers[0]);
     th_reader_close(&readers[1]);

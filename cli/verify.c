@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/catalog.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/state_file.h"
 #include "folder.h"
 #include "formats/dllogger.h"
 #include "logs/log_reader.h"
@@ -21,21 +21,15 @@ static void show_finding(tally *self, bool sound, const char *name, const char *
     show("%-8s %s%s%s", sound ? "ok" : "DAMAGED", name, remark[0] ? ": " : "", remark);
 }
 
-static bool verify_file(const th_checkpoint_reader *reader, int64_t rank, th_error *error) {
-    th_state_file file;
-    bool sound = th_reader_open_file(reader, rank, &file, error) == TH_SOUND &&
-                 th_state_file_read(&file, true, error) == TH_SOUND;
-    th_state_file_close(&file);
-    return sound;
-}
-
 /* `step` is the one that its folder is named for, or TH_UNSET. */
 static void verify_checkpoint(tally *self, const char *path, const char *name, int64_t step) {
     th_checkpoint_reader reader;
     th_error error = {""};
     bool sound = th_reader_open(&reader, path, step, &error) == TH_SOUND;
-    for (int64_t rank = TH_SHARED_FILE; sound && rank < th_rank_file_count(&reader); rank++) {
-        sound = verify_file(&reader, rank, &error);
+    for (size_t i = 0; sound && i < TH_ITEM_COUNT(th_data_file, reader.manifest.files); i++) {
+        const th_data_file *file = &TH_ITEMS(th_data_file, reader.manifest.files)[i];
+        sound = th_verify_file(th_join(path, th_data_file_name(file->kind, file->rank).text).text,
+                               &file->seal, &error) == TH_SOUND;
     }
     if (sound || th_exists(th_join(path, TH_MANIFEST_FILE).text)) {
         show_finding(self, sound, name, sound ? "" : error.message);

@@ -1,6 +1,6 @@
 # What the other scripts need on a new Debian machine. They source this from the project's root.
 
-LIBRARY_PACKAGES=(gcc g++ make cmake pkg-config libjansson-dev libisal-dev)
+LIBRARY_PACKAGES=(gcc g++ make cmake pkg-config libjansson-dev libisal-dev libxxhash-dev)
 EXAMPLE_PACKAGES=(libopenblas-dev zlib1g-dev dataset-fashion-mnist)
 TEST_PACKAGES=(libcmocka-dev libopenmpi-dev openmpi-bin libmpich-dev mpich locales python3-venv python3-dev git
     chromium tmux man-db clang gcc-aarch64-linux-gnu libc6-dev-arm64-cross dpkg-dev file)

@@ -24,7 +24,7 @@ function(trainhooks_libraries name file)
                           LINKER_LANGUAGE C)
     target_include_directories(${target} PUBLIC ${public_headers})
   endforeach()
-  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
+  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
   # The library's calls to itself are direct, and it stays loaded since fork handlers point into it.
   target_link_options(trainhooks_${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 endfunction()
@@ -35,6 +35,14 @@ trainhooks_objects(trainhooks_core_objects open run/* checkpoint/* observe/* met
                    options/* data/* formats/* system/*)
 target_include_directories(trainhooks_core_objects PRIVATE .)
 target_link_libraries(trainhooks_core_objects PRIVATE ${dependencies})
+
+# xxHash is compiled in from its header, so nothing links it.
+find_path(TRAINHOOKS_xxhash_INCLUDE xxhash.h)
+if(NOT TRAINHOOKS_xxhash_INCLUDE)
+  message(FATAL_ERROR "trainhooks needs xxhash.h: install libxxhash-dev (Debian, Ubuntu) or "
+                      "xxhash-devel (Fedora), or name its prefix in CMAKE_PREFIX_PATH.")
+endif()
+target_include_directories(trainhooks_core_objects SYSTEM PRIVATE ${TRAINHOOKS_xxhash_INCLUDE})
 
 if(TRAINHOOKS_NVTX)
   find_path(TRAINHOOKS_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ENV CUDA_PATH /usr/local/cuda

@@ -58,6 +58,12 @@ struct tensor_fields {
     void *data TH_ZERO;
     bool per_rank TH_ZERO;
     bool training_only TH_ZERO;
+    any_integer<size_t> global_shape[TH_MAX_DIMENSIONS] TH_ZERO;
+    any_integer<size_t> offset[TH_MAX_DIMENSIONS] TH_ZERO;
+    bool frozen TH_ZERO;
+    bool late TH_ZERO;
+    bool on_host TH_ZERO;
+    bool left_out TH_ZERO;
 };
 
 inline th_tensor tensor_of(const tensor_fields &fields) {

@@ -17,6 +17,7 @@ typedef int64_t (*th_clock)(void);
 #define TH_FIELD_COUNT int64_t         /* at least 0, which is written TH_NONE */
 #define TH_FIELD_SIZE int64_t          /* at least 1 */
 #define TH_FIELD_REAL double
+#define TH_FIELD_SWITCH int64_t /* on by default, and turned off with TH_NONE */
 #define TH_FIELD_FLAG bool
 #define TH_FIELD_COMM const struct th_comm *
 #define TH_FIELD_CLOCK th_clock

@@ -156,11 +156,14 @@ static PyMethodDef own_methods[] = {
     {"_break", core_break, METH_O, NULL},
     {"_add_hook", core_add_hook, METH_VARARGS, NULL},
     {"_add_provider", core_add_provider, METH_VARARGS, NULL},
+    {"_fence", core_fence, METH_NOARGS, NULL},
     {"_add_sink", core_add_sink, METH_VARARGS, NULL},
     {"_add_gauge", core_add_gauge, METH_VARARGS, NULL},
     {0}};
 
 static PyMethodDef functions[] = {{"where", core_where, METH_NOARGS, NULL},
+                                  {"read", core_read, METH_VARARGS, NULL},
+                                  {"allocate", core_allocate, METH_VARARGS, NULL},
                                   {"read_checkpoint", core_read_checkpoint, METH_VARARGS, NULL},
                                   {"shield_worker", core_shield_worker, METH_VARARGS, NULL},
                                   {"stop_signals", core_stop_signals, METH_NOARGS, NULL},

@@ -24,7 +24,8 @@ static bool read_option(const char *name, PyObject *value, th_options *options) 
         return false;
     }
     /* From the form of options in force to that of a program's. */
-    if (option->type == TH_TYPE_COUNT || option->type == TH_TYPE_SIZE) {
+    if (option->type == TH_TYPE_COUNT || option->type == TH_TYPE_SIZE ||
+        option->type == TH_TYPE_SWITCH) {
         int64_t count = FIELD(int64_t, option, options);
         int64_t unset =
             strcmp(name, "keep_every") == 0 ? TH_NONE : 0; /* or an earlier one would last */

@@ -4,10 +4,10 @@
 
 #include "core.h"
 
-/* A tensor as (name, dtype, shape, data). Takes over `data`. */
-PyObject *tensor_object(const th_tensor *tensor, PyObject *data);
-
 METHOD(core_add_provider);
+METHOD(core_fence);
+METHOD(core_read);
+METHOD(core_allocate);
 METHOD(core_read_checkpoint);
 
 #endif

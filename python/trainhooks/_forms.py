@@ -6,6 +6,7 @@ import importlib
 from typing import Any
 
 from ._core import Error
+from ._shards import Shard, is_sharded, local_of, placements_of, shard_of
 from ._tensors import CODES, MAX_DIMENSIONS, SavedByName, code_of, refuse, type_name
 from ._values import is_tensor, loaded
 
@@ -51,7 +52,7 @@ def is_dense(value: Any) -> bool:
     return is_ordinary(value) or (
         is_tensor(value)
         and value.layout == loaded("torch").strided
-        and not (is_lazy(value) or value.is_nested or value.is_quantized)
+        and not (is_lazy(value) or value.is_nested or value.is_quantized or is_sharded(value))
     )
 
 
@@ -118,11 +119,8 @@ def pieces_of(value: Any) -> tuple[list[Any], Form]:
 
 
 def check_storable(where: str, value: Any) -> None:
-    if hasattr(value, "device_mesh") or type(value).__name__ == "ShardedTensor":
-        raise Error(
-            f'"{where}" is a sharded {type(value).__name__}, as FSDP and tensor parallelism make, '
-            "which a checkpoint can't hold; keep each rank's local shard with keep_per_rank"
-        )
+    if type(value).__name__ == "ShardedTensor":
+        raise Error(f'"{where}" is a ShardedTensor, which PyTorch has deprecated; use a DTensor')
     if value.is_meta:
         raise Error(f'"{where}" is on the meta device and has no values; move it before keeping it')
     own_dispatch = type(value).__torch_dispatch__ is not loaded("torch").Tensor.__torch_dispatch__
@@ -130,10 +128,20 @@ def check_storable(where: str, value: Any) -> None:
         raise refuse(where, f"a {type(value).__name__} that has no elements of its own")
 
 
+def sharded_parts(where: str, value: Any) -> tuple[Parts, Form]:
+    shard = shard_of(value)
+    parts, form = take_apart(where, shard.local)
+    if form:
+        raise refuse(where, f"a DTensor of {describe(shard.local)}")
+    return {"": Shard(parts[""], shard.whole, shard.offset)}, {}
+
+
 def take_apart(where: str, value: Any) -> tuple[Parts, Form]:
     """Raises for what can't be stored. The form has only what the values need; see `traits`."""
     if is_ordinary(value):
         return dense_parts(where, value)
+    if is_sharded(value):
+        return sharded_parts(where, value)
     if is_lazy(value):
         return {}, {"kind": "lazy"}
     if is_tensor(value):
@@ -174,6 +182,11 @@ def traits(value: Any) -> Form:
     """What a tensor that is made anew needs beside its values. One filled in place has its own."""
     torch = loaded("torch")
     form: Form = {}
+    if is_sharded(value):  # only what is the same on all ranks
+        form = {"placements": placements_of(value)} | (
+            {} if value.is_cpu else {"device": value.device.type}
+        )
+        return form | {"requires_grad": True} if value.requires_grad else form
     if not is_ordinary(value):
         if not is_tensor(value):
             return array_traits(value)
@@ -211,12 +224,14 @@ def lent_array(name: str, form: Form, saved: SavedByName) -> Any:
         raise Error(f"NumPy has no array like the {form['kind']} tensor {name!r}; use torch")
     array = saved[name].as_array()
     array = array.view("complex128") if form.get("dtype") == "complex128" else array
-    return array.reshape(form.get("shape", array.shape))
+    return array.reshape(form["shape"]) if "shape" in form else array
 
 
 def new_array(name: str, form: Form, saved: SavedByName) -> Any:
     """As it was saved, in memory of its own."""
     array = lent_array(name, form, saved)
+    if saved[name].is_new:
+        return array
     order = form.get("order", list(range(array.ndim)))
     dtype = array.dtype.newbyteorder() if form.get("swapped") else array.dtype
     return array.transpose(order).astype(dtype, "C").transpose(inverse(order))
@@ -263,9 +278,17 @@ def from_pieces(pieces: list[Any], form: Form) -> Any:
     return torch.sparse_compressed_tensor(*pieces, layout=torch_constant(form["kind"]), **common)
 
 
+def is_plain(form: Form) -> bool:
+    """Whether the tensor is stored as it is, and so can be read straight into its place."""
+    return "kind" not in form and "shape" not in form
+
+
 def lent_tensor(name: str, form: Form, saved: SavedByName, device: Any = "cpu") -> Any:
-    """The values. A dense tensor lies in the core's memory, and must not outlive the restore."""
+    """The values, in memory that may be another's. Before they are read, a dense tensor is on the
+    meta device, and one of several parts is None."""
     if "kind" in form:
+        if any(saved[each].data is None for each in part_names(name, form)):
+            return None
         names = zip(part_names(name, form), form.get("pieces", ()), strict=True)
         return from_pieces(
             [lent_tensor(*each, saved).to(device, copy=True) for each in names], form
@@ -279,9 +302,13 @@ def lent_tensor(name: str, form: Form, saved: SavedByName, device: Any = "cpu") 
 
 def fill(target: Any, source: Any) -> None:
     """Overwrites a tensor or an array in place. Gradients are off, as in any restore."""
+    if target is source:
+        return
     if not is_tensor(target):
         target[...] = source
         return
+    if is_sharded(target):
+        return fill(local_of(target), local_of(source))
     torch = loaded("torch")
     if target.is_inference() and not torch.is_inference_mode_enabled():
         with torch.inference_mode():
@@ -346,6 +373,8 @@ def dress(value: Any, form: Form) -> Any:
 def new_tensor(name: str, form: Form, saved: SavedByName, device: Any) -> Any:
     """As it was saved, in memory of its own."""
     torch = importlib.import_module("torch")
+    if is_plain(form) and saved[name].is_new:
+        return dress(saved[name].values, form)
     source = lent_tensor(name, form, saved, device)
     if "kind" in form:
         return dress(source, form)

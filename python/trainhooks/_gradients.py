@@ -2,16 +2,25 @@
 
 import contextlib
 import functools
-import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._forms import describe, is_dense, is_lazy
-from ._kept import Kept, Structure, check_fits, holdings
+from ._core import Error
+from ._forms import Form, describe, is_dense, is_lazy
+from ._kept import (
+    FROM_BROADCAST,
+    FROM_OTHER_RANKS,
+    TAKES_ALL_RANKS,
+    Kept,
+    Structure,
+    check_fits,
+    holdings,
+)
 from ._memory import Sharing
 from ._optimizers import weights_of
-from ._ranks import Comm
+from ._placing import place_tree
 from ._settings import is_optimizer
+from ._shards import is_sharded, local_of
 from ._state import Keeper, Provider, has_loss_scaler
 from ._tensors import SavedByName
 from ._tree import Decoder, Finder, full_name
@@ -40,22 +49,27 @@ def named_weights(all_kept: Iterable[Kept]) -> dict[str, Any]:
                 numbered += [(f"{place}/{index}", each) for index, each in weights]
     found: dict[int, tuple[str, Any]] = {}
     for name, each in named + numbered:
-        if is_tensor(each) and each.is_leaf and not hasattr(each, "device_mesh"):
+        if is_tensor(each) and each.is_leaf:
             found.setdefault(id(each), (name, each))
     return dict(found.values())
+
+
+def version_of(gradient: Any) -> object:
+    """FSDP adds to a DTensor's local tensor, which counts its writes by itself."""
+    return gradient._version, local_of(gradient)._version
 
 
 def is_unused(gradient: Any) -> bool:
     if gradient is None or gradient.is_inference():
         return False
-    return bool(getattr(gradient, USED, None) != gradient._version)
+    return bool(getattr(gradient, USED, None) != version_of(gradient))
 
 
 def mark_used(weights: Iterable[Any]) -> None:
     for weight in weights:
         gradient = weight.grad
         if gradient is not None and not gradient.is_inference():
-            setattr(gradient, USED, gradient._version)
+            setattr(gradient, USED, version_of(gradient))
 
 
 def pending_in(weights: Mapping[str, Any]) -> Gradients:
@@ -77,49 +91,69 @@ def give(name: str, weight: Any, saved: Any) -> None:
         weight.grad = saved.to(weight.device)
 
 
-def mean_of(shares: list[Gradients]) -> Gradients:
+def mean_of(shares: list[Gradients], ranks: int) -> Gradients:
     """What each of another number of ranks takes, so that their average stays the same."""
     means: Gradients = {}
     for name in dict.fromkeys(name for share in shares for name in share):
         parts = [share[name] for share in shares if share.get(name) is not None]
-        means[name] = sum(parts[1:], parts[0]) / len(shares) if parts else None
+        means[name] = sum(parts[1:], parts[0]) / ranks if parts else None
     return means
 
 
 class KeptGradients(Kept):
-    """This rank's, or with a communicator as its value, every rank's in the shared file. Where none
-    is pending it adds nothing to a checkpoint."""
+    """Its state is a list of one rank's, or in format 1 of every rank's. Where none is pending it
+    adds nothing to a checkpoint."""
+
+    rescaling = TAKES_ALL_RANKS
 
     def weights(self) -> dict[str, Any]:
         return named_weights(kept for kept in self.others.values() if kept is not self)
 
     def get_state(self) -> list[Gradients]:
-        torch, own = loaded("torch"), pending_in(self.weights())
-        if self.value is None:
-            return [own]
-        message = io.BytesIO()
-        if own:
-            torch.save(
-                {key: each if each is None else each.cpu() for key, each in own.items()}, message
-            )
-        return [
-            torch.load(io.BytesIO(part), weights_only=True) if part else {}
-            for part in self.value.gathered(message.getvalue())
-        ]
+        return [pending_in(self.weights())]
 
     def encode(self, state: Any, encoder: Finder) -> Structure:
-        return {"state": encoder.encode(state)} if any(state) else {}
+        return {"state": encoder.encode(state), "ranks": self.ranks} if any(state) else {}
 
     def note_origins(self, state: Any, moved: set[str]) -> None:
         self.origins = {}
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
         """The weights' own checks say what doesn't fit."""
+        if self.origin == FROM_OTHER_RANKS and any(map(is_sharded, self.weights().values())):
+            raise Error(
+                "the checkpoint was saved between two updates, with gradients that differ between "
+                "its ranks; resume on as many ranks, until a save that follows an update"
+            )
+
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        weights = self.weights()
+
+        def model_for(name: str, form: Form) -> Any:
+            return weights.get(name.partition("/")[2])
+
+        if self.origin == FROM_BROADCAST:
+            return {}
+        place_tree(structure.get("state"), saved, {}, model_for)
+        return saved
+
+    def own_share(self, saved: SavedByName, structure: Structure) -> Gradients:
+        everyone = [(saved, structure), *self.of_other_ranks]
+        shares = [
+            share
+            for own, tree in everyone
+            for share in Decoder(self.name, own, {}, Sharing()).decode(tree.get("state")) or [{}]
+        ]
+        if self.origin == FROM_OTHER_RANKS:
+            return mean_of(shares, max(tree.get("ranks", len(shares)) for _, tree in everyone))
+        if len(shares) in (1, self.ranks):
+            return dict(shares[self.rank % len(shares)])
+        return mean_of(shares, len(shares))
 
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
-        shares = Decoder(self.name, saved, {}, Sharing()).decode(structure.get("state")) or [{}]
-        rank, ranks = (self.value.rank, self.value.ranks) if self.value else (0, 1)
-        own = shares[rank] if len(shares) == ranks else mean_of(shares)
+        if self.origin == FROM_BROADCAST:
+            return
+        own = self.own_share(saved, structure)
         for name, weight in self.weights().items():
             if name in own and not is_lazy(weight):
                 give(name, weight, own[name])
@@ -128,16 +162,10 @@ class KeptGradients(Kept):
 
 
 class GradientsHook:
-    """Keeps the gradients after all else, and watches which of them optimiser steps use.
+    """Keeps the gradients after all else, and watches which of them optimiser steps use."""
 
-    A run without per-rank state can resume on any number of ranks, and must not lose that. So
-    unless it has some anyway, rank 0 gathers the gradients."""
-
-    def __init__(
-        self, keeper: Keeper, comm: Comm | None, per_rank: bool, undo: contextlib.ExitStack
-    ) -> None:
-        self.keeper, self.per_rank, self.undo = keeper, per_rank, undo
-        self.comm = comm if comm and comm.ranks > 1 and not per_rank else None
+    def __init__(self, keeper: Keeper, undo: contextlib.ExitStack) -> None:
+        self.keeper, self.undo = keeper, undo
         self.has_begun = False
         self.claimed: set[int] = set()
         self.counts: dict[int, int] = {}
@@ -148,9 +176,10 @@ class GradientsHook:
         kept = self.keeper.kept
         if NAME in kept or run.options["read_only"] or not loaded("torch"):
             return
-        if named_weights(each for each in kept.values() if self.per_rank or not each.per_rank):
-            gradients = kept[NAME] = KeptGradients(NAME, self.comm, kept)
-            run._provide(Provider(gradients, self.keeper), self.per_rank)
+        has_weights = named_weights(each for each in kept.values() if not each.per_rank)
+        if has_weights or named_weights(kept.values()):
+            gradients = kept[NAME] = KeptGradients(NAME, None, kept)
+            run._provide(Provider(gradients, self.keeper), per_rank=not has_weights)
 
     def ready(self, run: Any) -> None:
         if NAME not in self.keeper.kept:

@@ -1,7 +1,7 @@
 """A kept tensor, and a kept object with a state of nested containers."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from ._core import Error
@@ -11,13 +11,17 @@ from ._forms import (
     fill,
     has_left_layout,
     is_lazy,
+    is_plain,
     lent_array,
     lent_tensor,
     part_names,
     take_layout,
 )
+from ._late import Guard
 from ._memory import Sharing, address
+from ._placing import can_take, place_tree
 from ._random import GlobalRandom
+from ._shards import is_sharded
 from ._tensors import SavedByName
 from ._tree import Decoder, Finder, check_left, outline
 from ._values import is_tensor, loaded
@@ -26,11 +30,14 @@ from ._values import is_tensor, loaded
 # tree of its entries that are no tensors, and "forms" for those tensors that need one. "built" has
 # the first settings of the optimisers and schedulers in it.
 Structure = dict[str, Any]
+NEEDS_SAME_RANKS, TAKES_FIRST_RANK, TAKES_ALL_RANKS = range(3)  # th_rescaling
+FROM_CHECKPOINT, FROM_WEIGHTS, FROM_PLAIN_WEIGHTS, FROM_OTHER_RANKS, FROM_BROADCAST = range(5)
 RESUME_REMEDY = "use the program that wrote it, or another dir"
 
 
 def check_fits(where: str, saved: Any, own: Any, remedy: str = RESUME_REMEDY) -> None:
-    if describe(saved) != describe(own):
+    """`saved` is None for a tensor whose form is known only once it is read."""
+    if saved is not None and describe(saved) != describe(own):
         raise Error(
             f'tensor "{where}" is {describe(saved)} in the checkpoint, '
             f"and {describe(own)} in the program; {remedy}"
@@ -67,6 +74,8 @@ class Kept:
 
     is_weights = False
     per_rank = False
+    rank, ranks = 0, 1
+    rescaling = TAKES_FIRST_RANK
 
     def __init__(self, name: str, value: Any, others: Mapping[str, "Kept"]) -> None:
         self.name = name
@@ -76,6 +85,8 @@ class Kept:
         # What its optimisers and schedulers were built with, encoded: now, and in the checkpoint.
         self.built: Any = None
         self.built_before: Any = None
+        self.origin = FROM_CHECKPOINT  # of what is being restored
+        self.of_other_ranks: list[tuple[SavedByName, Structure]] = []  # with TAKES_ALL_RANKS
 
     def get_state(self) -> Any:
         raise NotImplementedError
@@ -87,8 +98,21 @@ class Kept:
         """Raises if `load` would refuse. Changes nothing."""
         raise NotImplementedError
 
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        """Sets where tensors are to be read to, and returns all that this rank needs. It changes
+        nothing, since an older checkpoint may be tried after this one."""
+        return saved
+
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
         raise NotImplementedError
+
+    def frozen_names(self) -> Container[str]:
+        """Those of its tensors that training is not expected to change."""
+        return ()
+
+    def late_tensors(self, found: Mapping[str, Any], guard: Guard) -> dict[str, Any]:
+        """Those of its tensors that may be copied while the next step runs."""
+        return {}
 
     def parameters(self) -> dict[str, Any]:
         """The tensors that an optimiser might be given, by name."""
@@ -120,6 +144,17 @@ class KeptTensor(Kept):
     def parameters(self) -> dict[str, Any]:
         return {"": self.value}
 
+    def frozen_names(self) -> Container[str]:
+        torch = loaded("torch")
+        is_parameter = torch and isinstance(self.value, torch.nn.Parameter)
+        return [""] if is_parameter and not self.value.requires_grad else []
+
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        form = structure.get("forms", {}).get("", {})
+        if is_plain(form) and can_take(self.value, saved[""]):
+            saved[""].values = None if has_left_layout(self.value, form) else self.value
+        return saved
+
     def encode(self, state: Any, encoder: Finder) -> Structure:
         form = encoder.add("", state)
         structure: Structure = {"forms": {"": form}} if form else {}
@@ -137,7 +172,7 @@ class KeptTensor(Kept):
         return (lent_tensor if is_tensor(self.value) else lent_array)("", form, saved), form
 
     def may_change_form(self, form: Form) -> bool:
-        if not is_tensor(self.value):
+        if not is_tensor(self.value) or is_sharded(self.value):
             return False
         is_parameter = isinstance(self.value, loaded("torch").nn.Parameter)
         return is_lazy(self.value) or ("moved" in form and "kind" not in form and not is_parameter)
@@ -185,6 +220,8 @@ class KeptObject(Kept):
 
     def set_state(self, state: Any, structure: Structure) -> None:
         self.accessors()[1](state)
+        if isinstance(self.value, GlobalRandom):
+            self.value.is_of_other_ranks = self.origin == FROM_OTHER_RANKS
 
     def encode(self, state: Any, encoder: Finder) -> Structure:
         return {"state": encoder.encode(state)}
@@ -197,6 +234,16 @@ class KeptObject(Kept):
                 f'"{self.name}" was another kind of object when the checkpoint was written; '
                 + RESUME_REMEDY
             )
+
+    def model_for(self, name: str, form: Form) -> Any:
+        """For a tensor that it has yet to make: one that shows how it is sharded, or None."""
+        weights = (each for kept in self.others.values() for each in kept.parameters().values())
+        return next(filter(is_sharded, weights), None) if "placements" in form else None
+
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        live = self.tensors_in(self.get_state())
+        place_tree(structure.get("state"), saved, live, self.model_for)
+        return saved
 
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
         live = self.tensors_in(self.get_state())

@@ -5,6 +5,7 @@ import weakref
 from typing import Any
 
 from ._forms import Form, dress, is_dense
+from ._shards import is_sharded, local_of
 from ._values import is_array, loaded
 
 
@@ -26,6 +27,8 @@ class WeakArray:
 def address(value: Any) -> object:
     """Equal for tensors that are the same elements. It keeps no tensor's memory alive."""
     if not is_dense(value):
+        if is_sharded(value):
+            return address(local_of(value))
         if not is_array(value):
             return object()
         return WeakArray(value), value.ctypes.data, value.strides, value.shape, value.dtype

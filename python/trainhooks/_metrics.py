@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from ._kept import KeptObject, Structure, holdings
+from ._core import Error
+from ._kept import FROM_OTHER_RANKS, TAKES_ALL_RANKS, KeptObject, Structure, holdings
 from ._memory import Sharing
 from ._modules import bare
 from ._tensors import SavedByName
+from ._tree import Decoder
 from ._values import is_tensor, loaded
 
 # The counters of metrics and wrappers, and a collection's record of which metrics share state.
@@ -74,13 +76,43 @@ class Counts:
                 metric._computed = metric._forward_cache = None
 
 
+def joined(owner: str, metrics: dict[str, Any], states: list[Any]) -> dict[str, Any]:
+    """Several ranks' counts as one rank's, by the reductions that the metrics use between ranks."""
+    for name, counts in states[0].items() if len(states) > 1 else ():
+        reductions = getattr(metrics.get("" if name == "." else name), "_reductions", {})
+        for key, reduce in reductions.items():
+            values = [state[name][key] for state in states]
+            if isinstance(values[0], list):
+                counts[key] = [each for own in values for each in own]
+            elif reduce is None:
+                raise Error(
+                    f'"{owner}/{name}" has per-rank counts that can\'t be joined; resume on at '
+                    "least as many ranks as saved it"
+                )
+            else:
+                counts[key] = reduce(loaded("torch").stack(values))
+    return states[0] if states else {}
+
+
 class KeptCounts(KeptObject):
-    """A checkpoint from before a metric was added has no counts, and they start from nothing."""
+    """A checkpoint from before a metric was added has no counts, and they start from nothing. On
+    another number of ranks, each takes the counts of every Nth of the earlier ones."""
+
+    rescaling = TAKES_ALL_RANKS
+
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        return saved if self.origin == FROM_OTHER_RANKS else super().place(saved, structure)
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
         if structure:
             super().check(saved, structure)
 
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
-        if structure:
+        if structure and self.origin == FROM_OTHER_RANKS:
+            shares = [(saved, structure), *self.of_other_ranks][self.rank :: self.ranks]
+            states = [
+                Decoder(self.name, own, {}, Sharing()).decode(tree["state"]) for own, tree in shares
+            ]
+            self.value.load_state_dict(joined(self.name, metrics_in(self.value.value), states))
+        elif structure:
             super().load(saved, structure, sharing)

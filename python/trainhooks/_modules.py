@@ -1,7 +1,7 @@
 """A kept torch module. Its tensors have the bare module's names, however it is wrapped."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from ._core import Error
@@ -12,14 +12,17 @@ from ._forms import (
     has_left_layout,
     is_dense,
     is_lazy,
+    is_plain,
     lent_tensor,
     part_names,
     take_layout,
 )
 from ._kept import RESUME_REMEDY, Kept, Structure, check_fits
 from ._memory import Sharing, address
+from ._placing import can_take
+from ._shards import is_sharded
 from ._tensors import SavedByName
-from ._tree import Decoder, Finder, check_left, outline
+from ._tree import Decoder, Finder, check_left, leaves, outline
 from ._values import is_tensor, loaded
 
 
@@ -35,7 +38,7 @@ def without_wrappers(module: Any) -> Any:
 
 
 def bare(key: str) -> str:
-    return key.replace("_orig_mod.", "")
+    return key.replace("_orig_mod.", "").replace("_checkpoint_wrapped_module.", "")
 
 
 def by_bare_name(entries: Any) -> dict[str, Any]:
@@ -46,9 +49,19 @@ def saved_forms(saved: SavedByName, structure: Structure) -> dict[str, Form]:
     """The form of each of a module's own tensors, which leaves out those inside its extras."""
     forms: dict[str, Form] = structure.get("forms", {})
     others = {part for name, form in forms.items() for part in part_names(name, form)}
-    decoder = Decoder("", saved, {}, Sharing())
-    decoder.decode(structure.get("extras"))
-    return {name: {} for name in saved if name in decoder.unused and name not in others} | forms
+    others |= {
+        part for name, _, form in leaves(structure.get("extras")) for part in part_names(name, form)
+    }
+    return {name: {} for name in saved if name not in others} | forms
+
+
+def refuse_fsdp1(name: str, module: Any) -> None:
+    kind = getattr(loaded("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
+    if any(isinstance(each, kind) for each in module.modules()):
+        raise Error(
+            f'"{name}" is wrapped in FullyShardedDataParallel (FSDP1), whose flat shards a '
+            "checkpoint can't place; shard it with torch.distributed.fsdp.fully_shard (FSDP2)"
+        )
 
 
 class KeptModule(Kept):
@@ -56,6 +69,7 @@ class KeptModule(Kept):
 
     def __init__(self, name: str, value: Any, others: Mapping[str, Kept]) -> None:
         super().__init__(name, without_wrappers(value), others)
+        refuse_fsdp1(name, self.value)
         self.required_grad = {key: each.requires_grad for key, each in self.parameters().items()}
         self.first_buffers = set(self.buffers())
 
@@ -67,6 +81,11 @@ class KeptModule(Kept):
 
     def buffers(self) -> dict[str, Any]:
         return by_bare_name(self.value.named_buffers(remove_duplicate=False))
+
+    def frozen_names(self) -> Container[str]:
+        """Beside frozen weights there may be large buffers, as a quantised model has."""
+        names = {name for name, each in self.parameters().items() if not each.requires_grad}
+        return names and names | self.buffers().keys()
 
     def encode(self, state: Any, encoder: Finder) -> Structure:
         entries, parameters, buffers = by_bare_name(state), self.parameters(), self.buffers()
@@ -115,14 +134,24 @@ class KeptModule(Kept):
     def check(self, saved: SavedByName, structure: Structure) -> None:
         self.check_entries(self.get_state(), saved, structure)
 
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        entries, parameters = by_bare_name(self.get_state()), self.parameters()
+        for name, form in saved_forms(saved, structure).items():
+            own, parameter = entries.get(name), parameters.get(name)
+            if is_plain(form) and can_take(own, saved[name]) and saved[name].data is None:
+                is_own = is_fillable(own, parameter, form) and not has_left_layout(parameter, form)
+                saved[name].values = own if is_own or saved[name].is_left_out else None
+        return saved
+
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
-        state = self.get_state()
+        state, forms = self.get_state(), saved_forms(saved, structure)
         try:
-            self.check_entries(state, saved, structure)
+            if not all(map(is_plain, forms.values())):  # their forms are known only now
+                self.check_entries(state, saved, structure)
         except Error:
             self.get_state()  # as the other ranks will
             raise
-        self.apply(state, saved, saved_forms(saved, structure), structure, sharing)
+        self.apply(state, saved, forms, structure, sharing)
 
     def apply(
         self,
@@ -170,7 +199,8 @@ class KeptModule(Kept):
         for name, each in (decoder.decode(structure.get("extras")) or {}).items():
             state[keys.get(name, name)] = each
         for name, form in forms.items():
-            if form.get("kind") == "lazy":
+            is_in_place = is_plain(form) and decoder.saved[name].values is not None
+            if is_in_place or form.get("kind") == "lazy":
                 continue
             prefix, leaf = split_key(name)
             key = keys.get(name) or owners[prefix][0] + leaf
@@ -212,13 +242,13 @@ def has_fixed_form(own: Any, is_parameter: bool, form: Form) -> bool:
     """Whether a saved tensor must fit the module's entry, and can't give it another shape."""
     if not is_tensor(own) or is_lazy(own) or form.get("kind") == "lazy":
         return False
-    return is_parameter or ("moved" not in form and own.numel() > 0)
+    return is_parameter or is_sharded(own) or ("moved" not in form and own.numel() > 0)
 
 
 def is_fillable(own: Any, parameter: Any, form: Form) -> bool:
     """Whether an entry of the present state is memory that is known to be the saved tensor's."""
     if not is_dense(own):
-        return False
+        return is_sharded(own)
     return "moved" not in form or (parameter is not None and address(own) == address(parameter))
 
 

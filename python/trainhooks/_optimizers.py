@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import is_dense
-from ._kept import Kept, KeptObject, Structure
+from ._forms import Form, is_dense
+from ._kept import NEEDS_SAME_RANKS, Kept, KeptObject, Structure
+from ._late import Guard, is_unshared
+from ._tensors import SavedByName
 from ._tree import Finder, full_name
 from ._values import is_tensor, loaded
 
@@ -17,6 +19,8 @@ def weights_of(groups: Any) -> list[Any]:
 
 class KeptOptimizer(KeptObject):
     """If it was given weights after `keep`, its structure names those of each group."""
+
+    rescaling = NEEDS_SAME_RANKS  # if it differed between the ranks, each had only a part
 
     def __init__(self, name: str, value: Any, others: Mapping[str, Kept]) -> None:
         super().__init__(name, value, others)
@@ -39,6 +43,30 @@ class KeptOptimizer(KeptObject):
                 for group in self.value.param_groups
             ]
         return structure
+
+    def late_tensors(self, found: Mapping[str, Any], guard: Guard) -> dict[str, Any]:
+        if not guard.can_fence(self.value):
+            return {}
+        return {
+            name: each
+            for name, each in found.items()
+            if name.startswith("state/") and is_tensor(each) and is_unshared(each)
+        }
+
+    def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
+        self.weights = weights_of(self.value.param_groups)
+        if "weights" in structure:
+            parameters, own = self.kept_parameters(), iter(self.weights)
+            names = [name for group in structure["weights"] for name in group]
+            self.weights = [parameters.get(name or "", next(own, None)) for name in names]
+        return super().place(saved, structure)
+
+    def model_for(self, name: str, form: Form) -> Any:
+        """A moment is named state/INDEX/KEY, by its weight's place among all groups."""
+        match name.split("/"):
+            case ["state", index, *_] if index.isdigit() and int(index) < len(self.weights):
+                return self.weights[int(index)]
+        return super().model_for(name, form)
 
     def regroup(self, names: list[list[str | None]]) -> None:
         """Gives it the weights that it had, where training has changed them."""

@@ -65,6 +65,7 @@ class GlobalRandom:
         self.seed, self.rank = seed, rank
         self.seeded: set[str] = set()
         self.restored: dict[str, Any] | None = None
+        self.is_of_other_ranks = False
         self.seed_new_modules()
 
     def seed_new_modules(self) -> None:
@@ -86,6 +87,10 @@ class GlobalRandom:
         if self.restored:
             apply_states(self.restored)
             self.restored = None
+        if has_parted and self.is_of_other_ranks:
+            torch = loaded("torch")  # a script that seeds itself has left its seed there
+            seed = (torch.initial_seed() if torch else 0) if self.seed is None else self.seed
+            seed_all(mix(seed, step, self.rank), MODULES)
         if step > 0 and not has_parted and self.seed is not None and self.rank > 0:
             seed_all(mix(self.seed, self.rank), MODULES)
 
@@ -99,6 +104,11 @@ class RandomHook:
 
     def ready(self, run: Any) -> None:
         self.states.seed_new_modules()
+        if self.states.is_of_other_ranks:
+            run.print(
+                "on this other number of ranks, each rank's random generators are derived anew "
+                "from the seed, the step and the rank"
+            )
 
     def start(self, step: int) -> None:
         if not self.has_begun:

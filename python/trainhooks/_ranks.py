@@ -71,17 +71,6 @@ class Comm:
         self.require("broadcast", memoryview(padded), 0)
         return bytes(padded)
 
-    def gathered(self, data: bytes) -> list[memoryview]:
-        """Each rank's data on rank 0. Nothing on the others, or if no rank has any."""
-        longest = self.longest(data)
-        if not longest:
-            return []
-        mine = bytearray(len(data).to_bytes(8) + data.ljust(longest))
-        everyone = memoryview(bytearray(len(mine) * self.ranks * (self.rank == 0)))
-        self.require("gather", memoryview(mine), everyone)
-        parts = [everyone[start:] for start in range(0, len(everyone), len(mine))]
-        return [part[8 : 8 + int.from_bytes(part[:8])] for part in parts]
-
     def leave(self, error: BaseException) -> None:
         """The other ranks may be in a collective of the program's, so don't wait for them."""
         self.error = self.error or error

@@ -16,6 +16,8 @@ from ._feed import Feed
 from ._gradients import GradientsHook
 from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
 from ._images import is_picture, png_of
+from ._kept import NEEDS_SAME_RANKS
+from ._late import Guard
 from ._loops import batches_of_epoch, batches_of_run, each_epoch
 from ._parameters import flattened, named_parts
 from ._random import GlobalRandom, RandomHook, borrowed
@@ -111,19 +113,21 @@ class Run(Session):
         if self._comm:
             self._comm.allowance = self._allowance
         self._hook_names: list[str] = []
-        self._keeper = Keeper(self._listed, self._caught, self._skips_weight)
+        self._keeper = Keeper(
+            self._listed, self._caught, self._skips_weight, Guard(self._fence, self._undo)
+        )
         self._has_nonfinite_policy = is_given(options, "on_nonfinite")
         is_seeded = is_given(options, "seed")
         self._random = GlobalRandom(self.options["seed"] if is_seeded else None, self.rank)
         self._random_hook = RandomHook(self._random)
         self.add_hook(cast(Hook, self._random_hook))
         self._tuning = TuningHook(self._keeper.kept, self._comm, self._undo)
-        self._gradients = GradientsHook(self._keeper, self._comm, keep_random, self._undo)
+        self._gradients = GradientsHook(self._keeper, self._undo)
         self.add_hook(cast(Hook, self._tuning))
         self.add_hook(cast(Hook, self._gradients))
         self.add_hook(cast(Hook, UnkeptHook(self._keeper.kept, self._undo)))
         if keep_random and not self.options["read_only"]:
-            self.keep_per_rank(**{"trainhooks.random": self._random})
+            self._provide(self._keeper.provider("trainhooks.random", self._random), per_rank=True)
         self._epochs = Epochs(self, keep_random, self._start_random, self._undo_repeated_code)
         self._undo.callback(self._epochs.release)
         self.add_hook(cast(Hook, self._epochs))
@@ -163,7 +167,10 @@ class Run(Session):
         keeps_counts = not (self.options["read_only"] and self.ranks > 1)
         for name, value in with_members(objects, self._keeper.kept):
             scales_loss = has_loss_scaler(value) and not self._has_nonfinite_policy
-            self._provide(self._keeper.provider(name, value), per_rank, scales_loss)
+            provider = self._keeper.provider(name, value)
+            if per_rank:
+                provider.kept.rescaling = NEEDS_SAME_RANKS
+            self._provide(provider, per_rank, scales_loss)
             if keeps_counts and (counts := self._keeper.counts_provider(name, value)):
                 self._provide(counts, per_rank=True)
         for hook in (self._tuning, self._gradients):
@@ -172,8 +179,14 @@ class Run(Session):
 
     def _provide(self, provider: Provider, per_rank: bool, scales_loss: bool = False) -> None:
         kept = provider.kept
-        kept.per_rank = per_rank
-        self._add_provider(provider, kept.name, per_rank, not kept.is_weights, scales_loss)
+        kept.per_rank, kept.rank, kept.ranks = per_rank, self.rank, self.ranks
+        self._add_provider(
+            provider, kept.name, per_rank, not kept.is_weights, scales_loss, kept.rescaling
+        )
+
+    def _guard_late_tensors(self) -> None:
+        """The core calls this when a save has begun to copy some."""
+        self._keeper.guard_late_tensors()
 
     def _skips_weight(self, name: str) -> bool:
         return self._matches(self.options["weights_skip"], name)

@@ -5,25 +5,42 @@ import ctypes
 import gc
 import json
 import os
+import re
 import traceback
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from . import _core
 from ._containers import KeptContainer, is_container
+from ._devices import Courier
 from ._forms import lent_array, lent_tensor
-from ._kept import Kept, KeptObject, KeptTensor, Structure, holdings
+from ._kept import (
+    FROM_OTHER_RANKS,
+    FROM_PLAIN_WEIGHTS,
+    FROM_WEIGHTS,
+    TAKES_ALL_RANKS,
+    Kept,
+    KeptObject,
+    KeptTensor,
+    Structure,
+    holdings,
+)
+from ._late import Guard
 from ._memory import Sharing
 from ._metrics import Counts, KeptCounts, metrics_in
 from ._modules import KeptModule, saved_forms
 from ._optimizers import KeptLambdaScheduler, KeptOptimizer, faithful_optimizers
-from ._tensors import Saved, SavedByName, address_of, code_of, copy_out
+from ._reading import read
+from ._shards import Shard, local_of
+from ._tensors import Saved, SavedByName, address_of, code_of
 from ._tree import Decoder, Encoder, dump
 from ._values import choose, is_array, is_tensor, loaded
 from ._weights import Transfer
+from ._zero import KeptZero, is_zero
 
 STRUCTURE = ".structure"
-FROM_CHECKPOINT, FROM_WEIGHTS, FROM_PLAIN_WEIGHTS = range(3)  # th_origin
+OTHER_RANK = re.compile(r"rank-(\d+)/(.*)", re.DOTALL)
 
 
 def kept_kind(value: object) -> type[Kept]:
@@ -33,7 +50,7 @@ def kept_kind(value: object) -> type[Kept]:
     if torch and isinstance(value, torch.nn.Module):
         return KeptModule
     if torch and isinstance(value, torch.optim.Optimizer):
-        return KeptOptimizer
+        return KeptZero if is_zero(value) else KeptOptimizer
     if is_container(value):
         return KeptContainer
     return KeptLambdaScheduler if hasattr(value, "lr_lambdas") else KeptObject
@@ -48,13 +65,25 @@ def has_loss_scaler(value: Any) -> bool:
     return any(isinstance(each, torch.amp.GradScaler) and each.is_enabled() for each in parts)
 
 
-def split_saved(items: list[Any]) -> tuple[SavedByName, Structure]:
-    saved = {item[0]: Saved(*item) for item in items}
+def split_saved(saved: SavedByName) -> tuple[SavedByName, Structure]:
     text = saved.pop(STRUCTURE, None)
     structure = json.loads(bytes(text.data)) if text else {}
     if isinstance(structure, list):  # an object's state alone, or a module's extras
         structure = {"state": structure[0]} if len(structure) == 1 else {"extras": structure}
     return saved, structure
+
+
+def by_name(items: list[Any]) -> SavedByName:
+    return {item[0]: Saved(*item) for item in items}
+
+
+def take_other_ranks(saved: SavedByName) -> list[tuple[SavedByName, Structure]]:
+    """Takes the tensors of other ranks out of `saved`. A rank that had none has an empty place."""
+    ranks: dict[int, SavedByName] = {}
+    for name in list(saved):
+        if found := OTHER_RANK.fullmatch(name):
+            ranks.setdefault(int(found[1]), {})[found[2]] = saved.pop(name)
+    return [split_saved(ranks.get(rank, {})) for rank in range(1, max(ranks, default=0) + 1)]
 
 
 @contextlib.contextmanager
@@ -82,6 +111,10 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
+class Held(dict[str, Any]):
+    """A dict that can have a weak reference."""
+
+
 class Keeper:
     """All that one run keeps. `listed` holds what must live while the core saves or restores, and
     the core empties it after each boundary."""
@@ -91,7 +124,10 @@ class Keeper:
         listed: dict[str, Any],
         caught: Callable[[BaseException], str],
         skips_weight: Callable[[str], bool],
+        guard: Guard,
     ) -> None:
+        self.guard = guard
+        self.courier = Courier()
         self.listed = listed
         self.caught = caught
         self.skips_weight = skips_weight
@@ -102,9 +138,19 @@ class Keeper:
         found: Sharing = self.listed.setdefault("", Sharing())  # nothing is kept under that name
         return found
 
+    def late(self) -> list[Any]:
+        """The listed tensors that may be copied late."""
+        found: list[Any] = self.listed.setdefault("/", [])  # nor under that one
+        return found
+
+    def guard_late_tensors(self) -> None:
+        self.guard.stand(self.late(), dict(self.listed))
+
     def provider(self, name: str, value: Any, kind: type[Kept] | None = None) -> "Provider":
         kept = (kind or kept_kind(value))(name, value, self.kept)
         kept.tensors_in(kept.get_state())  # what can't be stored is named now, not at a save
+        if isinstance(kept, KeptOptimizer):
+            self.guard.watch(value)
         self.kept[name] = kept
         return Provider(kept, self)
 
@@ -121,45 +167,70 @@ class Provider:
     def __init__(self, kept: Kept, keeper: Keeper) -> None:
         self.kept = kept
         self.keeper = keeper
+        self.uncopied: Any = None  # the listed tensors that the core can't reach, while they live
+        self.offered: tuple[SavedByName, Structure] = {}, {}  # from `check` until `restore`
 
-    def describe(self) -> list[tuple[str, str, tuple[int, ...], int]]:
-        state = self.kept.get_state()
-        if self.kept.origins is None:
-            self.kept.note_origins(state, set())
-        encoder = Encoder(self.kept.name, self.kept.origins or {}, self.keeper.sharing())
-        structure = self.kept.encode(state, encoder)
-        if self.kept.built:
-            structure["built"] = self.kept.built
-        parts = encoder.parts
-        items = [
-            (name, code_of(part), tuple(part.shape), address_of(part))
-            for name, part in parts.items()
-        ]
+    def describe(self) -> list[tuple[Any, ...]]:
+        kept, keeper = self.kept, self.keeper
+        keeper.guard.fence()
+        state = kept.get_state()
+        if kept.origins is None:
+            kept.note_origins(state, set())
+        encoder = Encoder(kept.name, kept.origins or {}, keeper.sharing())
+        structure = kept.encode(state, encoder)
+        if kept.built:
+            structure["built"] = kept.built
+        frozen, late = kept.frozen_names(), kept.late_tensors(encoder.found, keeper.guard)
+        keeper.late().extend(late.values())
+        items: list[tuple[Any, ...]] = []
+        uncopied = Held()
+        for name, part in encoder.parts.items():
+            local, whole, offset = part if isinstance(part, Shard) else (part, (), ())
+            address, shape = address_of(local), tuple(local.shape)
+            is_late = name in late and local is local_of(late[name])
+            items.append(
+                (name, code_of(local), shape, whole, offset, address, name in frozen, is_late)
+            )
+            if not address:  # an alias, which no guard watches
+                uncopied[name] = local.detach() if is_late else local
         if structure:
-            text = dump(structure)
-            parts[STRUCTURE] = ctypes.create_string_buffer(text)
-            items.append((STRUCTURE, "U8", (len(text),), ctypes.addressof(parts[STRUCTURE])))
-        self.keeper.listed[self.kept.name] = parts
+            text = encoder.parts[STRUCTURE] = ctypes.create_string_buffer(dump(structure))
+            items.append((STRUCTURE, "U8", (len(text) - 1,), (), (), ctypes.addressof(text)))
+        keeper.courier.expect(list(uncopied.values()))
+        keeper.listed[kept.name] = encoder.parts, uncopied
+        self.uncopied = weakref.proxy(uncopied)
         return items
 
-    def judge(self, saved: SavedByName, structure: Structure, origin: int) -> None:
-        keeper = self.keeper
-        if origin == FROM_CHECKPOINT:
-            self.kept.check(saved, structure)
+    def judge(self, items: Any, origin: int) -> None:
+        kept, keeper, saved = self.kept, self.keeper, by_name(items)
+        is_of_all = origin == FROM_OTHER_RANKS and kept.rescaling == TAKES_ALL_RANKS
+        kept.origin, kept.of_other_ranks = origin, take_other_ranks(saved) if is_of_all else []
+        self.offered = split_saved(saved)
+        if origin not in (FROM_WEIGHTS, FROM_PLAIN_WEIGHTS):
+            keeper.transfer = None
+            kept.check(*self.offered)
             return
-        if keeper.transfer is None:
+        if keeper.transfer is None or kept.name in keeper.transfer.waiting:  # or an older one's
             is_plain = origin == FROM_PLAIN_WEIGHTS
             keeper.transfer = Transfer(keeper.kept, keeper.skips_weight, is_plain)
-        keeper.transfer.offer(self.kept, saved, structure)
+        keeper.transfer.offer(kept, *self.offered)
 
-    def load(self, saved: SavedByName, structure: Structure) -> None:
-        keeper = self.keeper
+    def fetch(self, source: object) -> None:
+        kept, transfer = self.kept, self.keeper.transfer
+        needed = transfer.place(kept, self.offered[0]) if transfer else kept.place(*self.offered)
+        others = [each for saved, _ in kept.of_other_ranks for each in saved.values()]
+        read(source, [*needed.values(), *others])
+
+    def load(self) -> None:
+        kept, keeper, (saved, structure) = self.kept, self.keeper, self.offered
+        self.offered = {}, {}
         keeper.sharing().first_in_storage.clear()
         if keeper.transfer is None:
-            self.kept.built_before = structure.get("built")
-            self.kept.load(saved, structure, keeper.sharing())
+            kept.built_before = structure.get("built")
+            kept.load(saved, structure, keeper.sharing())
+            kept.of_other_ranks = []
             return
-        keeper.transfer.take(self.kept, saved, structure)
+        keeper.transfer.take(kept, saved, structure)
         if not keeper.transfer.waiting:
             keeper.transfer = None
 
@@ -168,7 +239,7 @@ class Provider:
             with ordinary_mode(), without_collections():
                 return work()
         except BaseException as error:
-            # The frames of its traceback have tensors in memory that the core is about to free.
+            # The frames of its traceback may have tensors in memory that the core is about to free.
             traceback.clear_frames(error.__traceback__)
             return self.keeper.caught(error)
 
@@ -176,14 +247,23 @@ class Provider:
         return self.attempt(self.describe)
 
     def copy(self, name: str, destination: memoryview) -> object:
-        return self.attempt(lambda: copy_out(self.keeper.listed[self.kept.name][name], destination))
+        """For a late tensor this runs on another thread, beside the step."""
+        try:
+            self.keeper.courier.copy(self.uncopied[name], destination)
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            return self.keeper.caught(error)
+        return None
 
     def check(self, items: Any, origin: int) -> object:
-        return self.attempt(lambda: self.judge(*split_saved(items), origin))
+        return self.attempt(lambda: self.judge(items, origin))
 
-    def restore(self, items: Any) -> object:
+    def read(self, source: object) -> object:
+        return self.attempt(lambda: self.fetch(source))
+
+    def restore(self) -> object:
         with faithful_optimizers():
-            return self.attempt(lambda: self.load(*split_saved(items)))
+            return self.attempt(self.load)
 
 
 def load_weights(
@@ -196,17 +276,25 @@ def load_weights(
     """What was kept under `name`, verified, for use without a run.
 
     `path` is a checkpoint's folder, or a run's for its newest or `best` checkpoint. A module gives
-    a dict for its `load_state_dict`, on the CPU.
+    a dict for its `load_state_dict`, on the CPU, with shards joined.
     """
     convert = choose("framework", framework, {"torch": lent_tensor, "numpy": lent_array})
-    saved, structure = split_saved(_core.read_checkpoint(os.fsencode(path), name, best))
-    decoder = Decoder(name, saved, {}, Sharing())
-    if "state" in structure:
-        return decoder.decode(structure["state"])
-    # Here the memory is Python's own, so nothing is only lent.
-    tensors = {
-        key: convert(key, form, saved) for key, form in saved_forms(saved, structure).items()
-    }
-    return (
-        tensors[""] if "" in tensors else tensors | (decoder.decode(structure.get("extras")) or {})
-    )
+
+    def take(items: list[Any], source: object) -> Any:
+        saved, structure = split_saved(by_name(items))
+        for each in saved.values():
+            each.data = each.data and bytearray(each.data)  # a note's is only lent
+        read(source, saved.values())
+        decoder = Decoder(name, saved, {}, Sharing())
+        if "state" in structure:
+            return decoder.decode(structure["state"])
+        tensors = {
+            key: convert(key, form, saved)
+            for key, form in saved_forms(saved, structure).items()
+            if not (key in saved and saved[key].is_left_out)
+        }
+        extras = decoder.decode(structure.get("extras")) or {}
+        return tensors[""] if "" in tensors else tensors | extras
+
+    with without_collections():
+        return _core.read_checkpoint(os.fsencode(path), name, best, take)

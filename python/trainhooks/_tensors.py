@@ -2,7 +2,8 @@
 
 import functools
 import importlib
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
 from ._core import Error
 from ._values import is_tensor, loaded
@@ -29,34 +30,54 @@ CODES = {
     "float8_e4m3fnuz": "F8_E4M3FNUZ",
     "float8_e5m2fnuz": "F8_E5M2FNUZ",
 }
+WIDTHS = {code: int(re.findall(r"\d+", f"{code} 8")[0]) // 8 for code in CODES.values()}
 MAX_DIMENSIONS = 8
 NAMES = {code: name for name, code in CODES.items()}
 
 
-class Saved(NamedTuple):
-    """A tensor from a checkpoint. During a restore, the data is only lent."""
+class Saved:
+    """A tensor in a checkpoint, with its whole shape. Until it is read, it has only its form.
 
-    name: str
-    code: str
-    shape: tuple[int, ...]
-    data: Any
+    It is read into `values`, if the program's memory is set there first, and otherwise into `data`.
+    """
+
+    __slots__ = ("code", "data", "is_left_out", "is_new", "name", "shape", "source", "values")
+
+    def __init__(
+        self, name: str, code: str, shape: tuple[int, ...], data: Any, is_left_out: bool = False
+    ) -> None:
+        self.name, self.code, self.shape, self.data = name, code, shape, data
+        self.is_left_out = is_left_out  # the program's own is right as it is
+        self.values: Any = None
+        self.is_new = False  # `values` was made for this, and the program is to adopt it
+        self.source: object = None  # set once it is read
 
     def type_name(self) -> str:
         if self.code not in NAMES:
             raise Error(f'tensor "{self.name}" is {self.code}, which only the C library can load')
         return NAMES[self.code]
 
+    def torch_type(self) -> Any:
+        return getattr(loaded("torch") or importlib.import_module("torch"), self.type_name())
+
     def as_tensor(self) -> Any:
-        torch = loaded("torch") or importlib.import_module("torch")
-        dtype = getattr(torch, self.type_name())
-        if not len(self.data):
-            return torch.empty(self.shape, dtype=dtype, device="cpu")
+        if self.values is not None:
+            return self.values
+        dtype, torch = self.torch_type(), loaded("torch")
+        if self.data is None or not len(self.data):
+            return torch.empty(
+                self.shape, dtype=dtype, device="meta" if self.data is None else "cpu"
+            )
         return torch.frombuffer(self.data, dtype=dtype).view(self.shape)
 
     def as_array(self) -> Any:
         numpy = importlib.import_module("numpy")
         if self.type_name() not in numpy.sctypeDict:
             raise Error(f'NumPy has no {NAMES[self.code]}; use framework="torch"')
+        if self.values is not None:
+            return self.values
+        if self.data is None:
+            return numpy.empty(self.shape, NAMES[self.code])
         return numpy.frombuffer(self.data, NAMES[self.code]).reshape(self.shape)
 
 
@@ -93,11 +114,3 @@ def address_of(value: Any) -> int:
         )
         return int(value.data_ptr()) if ready else 0
     return int(value.ctypes.data) if value.flags.c_contiguous and value.dtype.isnative else 0
-
-
-def copy_out(value: Any, destination: memoryview) -> None:
-    target = Saved("", code_of(value), tuple(value.shape), destination)
-    if is_tensor(value):
-        target.as_tensor().copy_(value.detach())
-    else:
-        target.as_array()[...] = value

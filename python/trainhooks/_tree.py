@@ -16,7 +16,6 @@ from ._forms import (
     lent_tensor,
     new_array,
     new_tensor,
-    part_names,
     take_apart,
     torch_constant,
     traits,
@@ -24,6 +23,7 @@ from ._forms import (
 )
 from ._jax import from_numpy, is_frozen_tree, is_jax_array, leaves_of, to_numpy
 from ._memory import Sharing, address
+from ._reading import read
 from ._records import Classes, decode_record, encode_record
 from ._tensors import SavedByName, refuse
 from ._values import is_array, is_tensor, loaded
@@ -157,6 +157,38 @@ def dump(structure: Any) -> bytes:
     return json.dumps(structure, separators=(",", ":")).encode()
 
 
+def leaves(node: Any) -> Iterator[tuple[str, str | None, Form]]:
+    """The name, device and form of each tensor in an encoded tree. An array has no device."""
+    children: Any = ()
+    match node:
+        case ["tensor", name, device, *form]:
+            yield name, device, tensor_form(name, form)
+            children = [each.get("attributes") for each in form]
+        case ["array", name, *form]:
+            yield name, None, form[0] if form else MOVED
+        case ["scalar" | "jax", name, *form]:
+            yield name, None, dict(*form[:1]) | MOVED
+        case ["deque" | "defaultdict", items, _] | ["instance", _, _, items]:
+            children = [items]
+        case [kind, pairs, *_] if kind in MAPPINGS:
+            children = [each for pair in pairs for each in pair]
+        case [kind, items] if kind in SEQUENCES:
+            children = items
+    for child in children:
+        if type(child) is list:
+            yield from leaves(child)
+
+
+def tensor_form(name: str, stored: list[Form]) -> Form:
+    """With none stored, only an optimiser's settings are known to have stayed in place."""
+    return stored[0] if stored else {"moved": not name.startswith("param_groups/")}
+
+
+def device_for(live: Any, device: str) -> Any:
+    place = usable_device(device)
+    return live.device if is_tensor(live) and live.device.type == place.type else place
+
+
 def fits(values: Any, own: Any) -> bool:
     is_writable = is_tensor(own) if is_tensor(values) else is_array(own) and own.flags.writeable
     return is_writable and describe(own) == describe(values)
@@ -164,7 +196,7 @@ def fits(values: Any, own: Any) -> bool:
 
 class Decoder:
     """What it returns owns its memory, or is one of `live`, the program's tensors by their names.
-    `unused` has the saved names that were not asked for, and `moved` those that were made anew."""
+    `moved` has the names of those that were made anew."""
 
     def __init__(
         self, owner: str, saved: SavedByName, live: Mapping[str, Any], sharing: Sharing
@@ -173,17 +205,20 @@ class Decoder:
         self.saved = saved
         self.live = live
         self.sharing = sharing
-        self.unused = set(saved)
         self.moved: set[str] = set()
         self.filled: dict[str, Any] = {}
         self.classes = Classes()
 
     def fill_in_place(self, name: str, form: Form, lent: Callable[..., Any]) -> Any:
         """Returns the program's tensor, or None if that is not the one to take the values."""
-        self.unused.difference_update(part_names(name, form))
-        if form.get("moved"):
+        is_new = name in self.saved and self.saved[name].is_new
+        if form.get("moved") and not (name in self.saved and self.saved[name].is_left_out):
             self.moved.add(name)
-        elif name in self.live and fits(values := lent(name, form, self.saved), self.live[name]):
+        elif (
+            not is_new
+            and name in self.live
+            and fits(values := lent(name, form, self.saved), self.live[name])
+        ):
             fill(self.live[name], values)
             self.filled[name] = values
             return self.live[name]
@@ -192,14 +227,14 @@ class Decoder:
     def fill_again(self) -> None:
         """A `load_state_dict` that clears its tensors first has cleared what it was given."""
         for name, values in self.filled.items():
-            if fits(values, self.live[name]):
-                fill(self.live[name], values)
+            if not fits(values, self.live[name]):
+                continue
+            if name in self.saved and self.saved[name].values is not None:
+                read(self.saved[name].source, [self.saved[name]])
+            fill(self.live[name], values)
 
     def make_tensor(self, name: str, form: Form, device: str) -> Any:
-        live = self.live.get(name)
-        place = usable_device(device)
-        if live is not None and is_tensor(live) and live.device.type == place.type:
-            place = live.device
+        place = device_for(self.live.get(name), device)
         value = None
         if "within" in form:
             value = self.sharing.find(form, lent_tensor(name, form, self.saved))
@@ -223,9 +258,7 @@ class Decoder:
     def decode(self, node: Any) -> Any:
         match node:
             case ["tensor", name, device, *form]:
-                # With no form, only an optimiser's settings are known to have stayed in place.
-                unknown = {"moved": not name.startswith("param_groups/")}
-                return self.tensor(name, device, form[0] if form else unknown)
+                return self.tensor(name, device, tensor_form(name, form))
             case ["array", name, *form]:
                 return self.array(name, form[0] if form else MOVED)
             case ["scalar", name, *form]:

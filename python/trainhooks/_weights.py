@@ -11,6 +11,7 @@ from ._kept import Kept, KeptObject, KeptTensor, Structure, check_fits
 from ._memory import Sharing, address
 from ._modules import KeptModule, bare, by_bare_name, has_fixed_form, saved_forms
 from ._optimizers import KeptOptimizer, weights_of
+from ._shards import is_sharded, local_of, new_sharded
 from ._tensors import SavedByName
 from ._values import is_array, is_tensor
 
@@ -41,7 +42,7 @@ def is_real(value: Any) -> bool:
     return bool(
         value.dtype.kind == "f"
         if is_array(value)
-        else is_dense(value) and value.is_floating_point()
+        else (is_dense(value) or is_sharded(value)) and value.is_floating_point()
     )
 
 
@@ -79,6 +80,21 @@ class Transfer:
         elif isinstance(kept, KeptTensor) and saved and not self.is_plain:
             check_converts(kept.name, kept.lent(saved, structure)[0], kept.value)
             self.takes[kept.name] = {"": {}}
+
+    def place(self, kept: Kept, saved: SavedByName) -> SavedByName:
+        """Nothing is read in place, since copies are known by the values that they have now."""
+        if kept.name not in self.takes:
+            return {}
+        entries = {"": kept.value}
+        if isinstance(kept, KeptModule):
+            entries = by_bare_name(kept.get_state())
+            saved = renamed(saved, kept, entries) if self.is_plain else saved
+        for name, each in saved.items():
+            if each.is_left_out:
+                each.values = entries.get(name)
+            elif is_sharded(own := entries.get(name)):
+                each.values = new_sharded(own, each.shape, each.torch_type(), None)
+        return saved
 
     def skips(self, kept: Kept, name: str) -> bool:
         return self.is_skipped(f"{kept.name}/{name}") or (self.is_plain and self.is_skipped(name))
@@ -135,7 +151,7 @@ class Transfer:
         forms = dict(self.takes[kept.name])
         for name, form in self.takes[kept.name].items():
             own = entries.get(name)
-            if own is not None and is_dense(own) and "kind" not in form:
+            if (is_dense(own) or is_sharded(own)) and "kind" not in form:
                 values = lent_tensor(name, form, saved)
                 if values.shape == own.shape:
                     fill(own, values)
@@ -167,7 +183,8 @@ class Transfer:
     def tensors_of(self, name: str) -> dict[str, Any]:
         kept = self.kept[name]
         found = kept.tensors_in(self.states[name])
-        return found | {key: each for key, each in kept.parameters().items() if key in found}
+        found |= {key: each for key, each in kept.parameters().items() if key in found}
+        return {key: local_of(each) for key, each in found.items()}
 
     def loaded_weights(self) -> dict[object, Weight]:
         weights: dict[object, Weight] = {}
@@ -195,14 +212,14 @@ class Transfer:
             weights = weights_of(kept.value.param_groups)
             kept_weights = set(map(id, kept.kept_parameters().values()))
             yield {
-                f"params/{i}": each
+                f"params/{i}": local_of(each)
                 for i, each in enumerate(weights)
                 if id(each) not in kept_weights
             }
             by_key: dict[str, dict[str, Any]] = collections.defaultdict(dict)
             for i, weight in enumerate(weights):
                 for key, each in kept.value.state.get(weight, {}).items():
-                    by_key[key][f"{key}/{i}"] = each
+                    by_key[key][f"{key}/{i}"] = local_of(each)
             yield from by_key.values()
         else:
             taken = self.takes.get(kept.name, {})

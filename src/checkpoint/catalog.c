@@ -247,7 +247,9 @@ bool th_catalog_commit(th_catalog *catalog, const th_manifest *manifest, th_erro
 }
 
 static bool is_own_file(const char *name) {
-    return strcmp(name, TH_STATE_FILE) == 0 || th_is_rank_file_name(name);
+    th_file_kind kind = TH_STATE_FILE;
+    int64_t rank = 0;
+    return th_read_data_file_name(name, &kind, &rank);
 }
 
 /* Deletes our own files in a checkpoint's folder, and the folder if that leaves it empty. */

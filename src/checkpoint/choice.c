@@ -1,5 +1,7 @@
 #include "checkpoint/choice.h"
 
+#include "checkpoint/broadcast.h"
+#include "formats/index.h"
 #include "system/paths.h"
 #include "system/terminal.h"
 #include "system/text.h"
@@ -175,8 +177,18 @@ static bool list_weights(candidates *list, th_error *error) {
 }
 
 typedef bool (*finder)(candidates *list, th_error *error);
-typedef th_verdict (*filler)(const th_loader *loader, const th_checkpoint_reader *reader,
-                             th_error *error);
+typedef th_verdict (*filler)(const candidates *list, th_error *error);
+
+static th_verdict fill_weights(const candidates *list, th_error *error) {
+    return th_load_weights(list->loader, &list->choice->reader, error);
+}
+
+/* The older checkpoint's twin is the newer one's file, which may be what is damaged. */
+static void forget_twins(th_manifest *manifest) {
+    for (size_t i = 0; i < TH_ITEM_COUNT(th_data_file, manifest->files); i++) {
+        TH_ITEMS(th_data_file, manifest->files)[i].twin_step = TH_UNSET;
+    }
+}
 
 static bool share_candidates(candidates *list, finder find, th_error *error) {
     th_group *group = list->loader->group;
@@ -219,8 +231,11 @@ static th_verdict try_in_turn(const candidates *list, filler fill, th_error *err
     th_error first = {""};
     const char *end = list->paths.data + list->paths.length;
     for (const char *path = list->paths.data; path < end; path += strlen(path) + 1) {
-        th_verdict verdict = open_on_all_ranks(list, path, fill == th_load_weights, error);
-        verdict = verdict == TH_SOUND ? fill(list->loader, &list->choice->reader, error) : verdict;
+        th_verdict verdict = open_on_all_ranks(list, path, fill == fill_weights, error);
+        verdict = verdict == TH_SOUND ? fill(list, error) : verdict;
+        if (first.message[0]) {
+            forget_twins(&list->choice->reader.manifest);
+        }
         if (verdict != TH_DAMAGED) {
             return verdict;
         }
@@ -263,21 +278,38 @@ static bool load_first_sound(candidates list, finder find, filler fill, th_error
     return verdict == TH_SOUND;
 }
 
+/* Leaves the path of the weights, if there are any, in the choice. */
+static bool start_fresh(candidates list, th_error *error) {
+    const th_loader *loader = list.loader;
+    const th_options *options = &loader->settings->options;
+    th_tensors_free(&loader->frozen->first_seen);
+    bool ok =
+        th_broadcast_state(loader->state, loader->group, (int)options->broadcast_root, error) &&
+        (!options->weights_from || load_first_sound(list, list_weights, fill_weights, error));
+    th_reader_close(&list.choice->reader);
+    list.choice->own = false;
+    return ok;
+}
+
+/* The frozen tensors that a checkpoint has left out come from where they came at first. */
+static th_verdict fill_state(const candidates *list, th_error *error) {
+    th_choice *choice = list->choice;
+    if (th_index_has_left_out(choice->reader.manifest.index) && !choice->has_base) {
+        th_choice of_weights = {0};
+        choice->has_base = true;
+        if (!start_fresh((candidates){list->loader, list->catalog, &of_weights, {0}}, error)) {
+            return TH_UNUSABLE;
+        }
+    }
+    return th_load_checkpoint(list->loader, &choice->reader, error);
+}
+
 bool th_choose_and_load(const th_loader *loader, th_catalog *catalog, th_choice *choice,
                         th_error *error) {
-    const th_options *options = &loader->settings->options;
     candidates list = {.loader = loader, .catalog = catalog, .choice = choice};
-    if (!load_first_sound(list, list_checkpoints, th_load_checkpoint, error)) {
+    if (!load_first_sound(list, list_checkpoints, fill_state, error)) {
         return false;
     }
     choice->resumed = choice->reader.path.text[0];
-    if (choice->resumed) {
-        return true;
-    }
-    bool ok =
-        th_broadcast_state(loader->state, loader->group, (int)options->broadcast_root, error) &&
-        (!options->weights_from || load_first_sound(list, list_weights, th_load_weights, error));
-    th_reader_close(&choice->reader);
-    choice->own = false;
-    return ok;
+    return choice->resumed || (start_fresh(list, error) && th_take_base(loader->frozen, error));
 }

@@ -10,6 +10,7 @@ typedef struct th_choice {
     bool own;            /* it is in this run's folder */
     bool named;          /* start_from chose it */
     bool start_is_spent; /* start_from took effect in an earlier launch */
+    bool has_base;       /* a fresh start was made, for the frozen tensors that were not kept */
     th_checkpoint_reader reader;
 } th_choice;
 

@@ -35,7 +35,7 @@ static bool check_disk(const char *folder, uint64_t needed, th_error *error) {
 }
 
 bool th_check_room(th_saver *saver, th_error *error) {
-    bool ok = th_saver_prepare(saver, error);
+    bool ok = th_saver_prepare(saver, TH_TRIAL_PLAN, error);
     double bytes = (double)(th_snapshot_bytes(&saver->snapshot) +
                             2 * TH_BLOCK_BYTES * saver->snapshot.file_count);
     th_all_reduce(saver->group, &bytes, 1, TH_SUM);

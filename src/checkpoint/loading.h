@@ -2,6 +2,7 @@
 #ifndef TH_CHECKPOINT_LOADING_H
 #define TH_CHECKPOINT_LOADING_H
 
+#include "checkpoint/frozen.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/state.h"
 #include "options/settings.h"
@@ -10,9 +11,11 @@ typedef struct th_loader {
     const th_settings *settings;
     const th_state *state;
     th_group *group;
+    th_frozen *frozen;
 } th_loader;
 
-/* Providers get their state only when every rank has verified all of its files. */
+/* No memory is overwritten until every rank has found its names and shapes to fit, and no provider
+ * is restored until every rank has verified all that it read. */
 th_verdict th_load_checkpoint(const th_loader *loader, const th_checkpoint_reader *reader,
                               th_error *error);
 

@@ -26,20 +26,6 @@ th_verdict th_reader_open(th_checkpoint_reader *reader, const char *path, int64_
     return verdict;
 }
 
-th_verdict th_reader_open_file(const th_checkpoint_reader *reader, int64_t rank,
-                               th_state_file *file, th_error *error) {
-    const char *path = reader->path.text;
-    if (reader->is_bare_file) {
-        return th_state_file_open(file, path, NULL, error);
-    }
-    if (rank == TH_SHARED_FILE) {
-        return th_state_file_open(file, th_join(path, TH_STATE_FILE).text, &reader->manifest.state,
-                                  error);
-    }
-    return th_state_file_open(file, th_join(path, th_rank_file_name(rank).text).text,
-                              &reader->manifest.rank_files[rank], error);
-}
-
 void th_reader_close(th_checkpoint_reader *reader) {
     th_manifest_free(&reader->manifest);
     th_buffer_free(&reader->text);

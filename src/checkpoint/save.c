@@ -36,29 +36,24 @@ static bool commit(th_saver *saver) {
     return true;
 }
 
-static bool commits_alone(const th_saver *saver) {
-    return saver->group->ranks == 1 || !saver->state->has_rank_files;
-}
-
 static bool write_files(th_saver *saver) {
-    th_path folder = th_join(saver->settings->folder.text, TH_CHECKPOINTS_FOLDER);
-    th_path checkpoint = th_join(folder.text, th_step_folder_name(saver->manifest.point.step).text);
+    th_snapshot *snapshot = &saver->snapshot;
+    th_path folder = saver->catalog.folder;
+    th_path checkpoint = th_catalog_path(&saver->catalog, saver->manifest.point.step);
     th_refresh_folder(folder.text); /* rank 0 may have superseded a checkpoint of this name */
     bool is_new =
         !th_exists(th_join(checkpoint.text, TH_MANIFEST_FILE).text) ||
         th_set_error(&saver->error, "%s exists already, and is not written over", checkpoint.text);
     if (!is_new || !may_write(saver)) {
-        th_staging_cancel(&saver->snapshot.staging);
+        th_staging_cancel(&snapshot->staging);
         return false;
     }
-    if (!th_snapshot_write(&saver->snapshot, checkpoint.text, &saver->error)) {
+    if (!th_snapshot_write(snapshot, &saver->catalog, saver->manifest.point.step, &saver->error)) {
         return false;
     }
-    saver->manifest.state = saver->snapshot.files[0].seal;
-    if (commits_alone(saver) && saver->manifest.rank_files) {
-        saver->manifest.rank_files[0] = saver->snapshot.files[1].seal;
-    }
-    return !commits_alone(saver) || commit(saver);
+    th_buffer_add(&saver->manifest.files, snapshot->files,
+                  snapshot->file_count * sizeof(th_data_file));
+    return !saver->commits_alone || commit(saver);
 }
 
 static void time_job(th_saver *saver, bool (*work)(th_saver *saver)) {
@@ -92,6 +87,11 @@ static int64_t now_ns(const th_saver *saver) {
 bool th_saver_init(th_saver *saver, th_error *error) {
     saver->saved_step = TH_UNSET;
     saver->snapshot.staging.saver = &saver->job;
+    saver->snapshot.link_step = TH_UNSET;
+    saver->catalog.folder = th_join(saver->settings->folder.text, TH_CHECKPOINTS_FOLDER);
+    saver->frozen = (th_frozen){.state = saver->state,
+                                .group = saver->group,
+                                .leaves_out = !saver->settings->options.keep_frozen};
     saver->before_change[0] = saver->before_change[1] = TH_UNSET;
     saver->leaders =
         (th_leaders){.goal = &saver->settings->goal, .places = saver->settings->options.keep_best};
@@ -157,41 +157,63 @@ void th_saver_note_change(th_saver *saver) {
     }
 }
 
-/* Every rank lists all of its state, whatever it writes, since a provider may hold collectives. */
-static bool list_state(th_saver *saver, th_tensors *shared, th_tensors *own, th_error *error) {
-    th_tensors unwritten[2] = {0};
-    shared = shared ? shared : &unwritten[0];
-    own = own ? own : &unwritten[1];
-    bool ok = th_list_state(saver->state, shared, own, error);
-    saver->state_bytes =
-        (int64_t)(th_tensors_bytes(shared) + th_tensors_bytes(own) * (uint64_t)saver->group->ranks);
-    th_tensors_free(&unwritten[0]);
-    th_tensors_free(&unwritten[1]);
-    return ok;
+/* This rank's shards and own tensors stand for every rank's. */
+static void note_size(th_saver *saver, const th_tensors *shared, const th_tensors *own) {
+    uint64_t ranks = (uint64_t)saver->group->ranks;
+    uint64_t bytes = th_tensors_bytes(own) * ranks;
+    for (size_t i = 0; i < shared->count; i++) {
+        bytes += shared->items[i].bytes * (th_is_shard(&shared->items[i].tensor) ? ranks : 1);
+    }
+    saver->state_bytes = (int64_t)bytes;
 }
 
 void th_saver_survey(th_saver *saver) {
+    th_tensors shared = {0};
+    th_tensors own = {0};
     th_error error;
-    if (!list_state(saver, NULL, NULL, &error)) {
+    if (!th_list_state(saver->state, &shared, &own, &error)) {
         th_request_failure(saver->group->requests, "%s", error.message);
     }
+    note_size(saver, &shared, &own);
+    th_tensors_free(&shared);
+    th_tensors_free(&own);
 }
 
-bool th_saver_prepare(th_saver *saver, th_error *error) {
-    th_snapshot *snapshot = &saver->snapshot;
-    int rank = saver->group->rank;
-    bool has_own = saver->state->has_rank_files;
-    th_snapshot_clear(snapshot);
-    th_tensors *shared = rank == 0 ? th_snapshot_add_file(snapshot, TH_STATE_FILE) : NULL;
-    th_tensors *own = has_own ? th_snapshot_add_file(snapshot, th_rank_file_name(rank).text) : NULL;
-    if (!list_state(saver, shared, own, error)) {
-        return th_request_failure(saver->group->requests, "%s", error->message);
-    }
+static bool get_memory(th_saver *saver, th_error *error) {
+    th_staging *staging = &saver->snapshot.staging;
     int64_t mebibytes = saver->settings->options.snapshot_mib;
     uint64_t most = mebibytes > 0 && mebibytes < INT32_MAX ? (uint64_t)mebibytes << 20 : 0;
-    int sharers = has_own && saver->topology->local_ranks > 1 ? saver->topology->local_ranks : 1;
-    return th_staging_prepare(&snapshot->staging, th_snapshot_bytes(snapshot), most, sharers,
-                              error);
+    uint64_t bytes = th_snapshot_bytes(&saver->snapshot);
+    if (!th_staging_prepare(staging, bytes, most, saver->group, error)) {
+        return false;
+    }
+    if (most == 0 && bytes > staging->capacity && !saver->has_warned) {
+        saver->has_warned = true;
+        th_give_warning(saver->incidents,
+                        "this host has too little free memory for a copy of the %llu MiB that this "
+                        "rank saves, so the loop will wait for the disk; to use that memory all "
+                        "the same, set snapshot_mib",
+                        (unsigned long long)(bytes >> 20));
+    }
+    return true;
+}
+
+bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error) {
+    th_snapshot *snapshot = &saver->snapshot;
+    snapshot->file_count = 0;
+    if (!th_make_plan(&snapshot->plan, &saver->frozen, kind, error)) {
+        return th_request_failure(saver->group->requests, "%s", error->message);
+    }
+    note_size(saver, &snapshot->plan.shared, &snapshot->plan.own);
+    /* After a failure nothing is reused, since the earlier file may be what is wrong. */
+    bool may_reuse = saver->saved_step >= 0 && !saver->failure.message[0];
+    th_snapshot_list_files(snapshot, saver->group->rank, may_reuse ? &saver->saved : NULL,
+                           saver->settings->options.keep_last == 1);
+    return get_memory(saver, error);
+}
+
+void th_saver_fence(th_saver *saver) {
+    th_fence_late_copies(&saver->snapshot.late);
 }
 
 static void start_job(th_saver *saver, void (*job)(void *saver)) {
@@ -201,6 +223,7 @@ static void start_job(th_saver *saver, void (*job)(void *saver)) {
 
 /* Returns false if the job is stuck. */
 static bool finish_job(th_saver *saver) {
+    th_saver_fence(saver);
     if (!saver->left_behind && !th_job_finish(&saver->job)) {
         saver->left_behind = true;
         th_staging_cancel(&saver->snapshot.staging);
@@ -231,16 +254,16 @@ static void describe_step(th_saver *saver) {
     saver->marks = th_request_marks(&saver->logs->writer);
 }
 
-static bool start_manifest(th_saver *saver) {
+static void start_manifest(th_saver *saver) {
     th_manifest *manifest = &saver->manifest;
     const th_manifest *saved = &saver->saved;
-    bool has_rank_files =
-        saver->amending ? saved->rank_files != NULL : saver->state->has_rank_files;
     th_manifest_free(manifest);
+    manifest->version = saver->amending ? saved->version : TH_FORMAT_VERSION;
     manifest->point.step = saver->order.step;
     manifest->ranks = saver->amending ? saved->ranks : saver->group->ranks;
     if (saver->amending) {
-        manifest->state = saved->state;
+        th_buffer_add(&manifest->files, saved->files.data, saved->files.length);
+        manifest->index = json_incref(saved->index);
         manifest->permanent = saved->permanent;
         memcpy(manifest->ranked_by, saved->ranked_by, sizeof saved->ranked_by);
         json_object_update_missing(saver->order.scores, saved->scores);
@@ -248,22 +271,20 @@ static bool start_manifest(th_saver *saver) {
     if (saver->group->rank == 0) {
         describe_step(saver);
     }
-    manifest->rank_files =
-        has_rank_files ? calloc((size_t)manifest->ranks, sizeof(th_file_seal)) : NULL;
-    if (manifest->rank_files && saver->amending) {
-        memcpy(manifest->rank_files, saved->rank_files,
-               (size_t)saved->ranks * sizeof(th_file_seal));
-    }
-    return manifest->rank_files || !has_rank_files ||
-           th_set_error(&saver->error, "no memory for the manifest");
 }
 
+/* A rank with no files may still have digests to take. */
 static void take_snapshot(th_saver *saver) {
     th_error error;
-    start_job(saver, write_job);
-    th_copy_result result =
-        saver->job.started ? th_snapshot_copy(&saver->snapshot, &error) : TH_COPIED;
+    saver->succeeded = true;
+    if (saver->snapshot.file_count > 0) {
+        start_job(saver, write_job);
+    }
+    th_copy_result result = saver->job.started || saver->snapshot.file_count == 0
+                                ? th_snapshot_copy(&saver->snapshot, &error)
+                                : TH_COPIED;
     if (result != TH_COPIED && finish_job(saver) && result == TH_PROVIDER_FAILED) {
+        saver->succeeded = false;
         saver->error = error;
     }
     if (result == TH_PROVIDER_FAILED) {
@@ -271,19 +292,34 @@ static void take_snapshot(th_saver *saver) {
     }
 }
 
-static void begin_first_stage(th_saver *saver) {
-    saver->succeeded = false;
-    saver->job_ns = 0;
-    bool ready = start_manifest(saver);
-    if (!saver->amending) {
-        ready = th_saver_prepare(saver, &saver->error) && ready;
-    }
-    if (ready && !saver->amending && saver->snapshot.file_count > 0) {
+/* A late copy can fail, and the save is then made at the next step. That won't do for a best one.
+ */
+static th_plan_kind choose_plan(th_saver *saver) {
+    bool may_be_late = saver->order.goes_on && !saver->copies_at_once &&
+                       !th_would_lead(&saver->leaders, saver->order.score);
+    return th_on_any_rank(saver->group, !may_be_late) ? TH_PLAN_AT_ONCE : TH_PLAN_LATE;
+}
+
+static void begin_writing(th_saver *saver) {
+    th_snapshot *snapshot = &saver->snapshot;
+    th_group *group = saver->group;
+    bool ready = th_saver_prepare(saver, choose_plan(saver), &saver->error);
+    start_manifest(saver);
+    saver->manifest.index = snapshot->plan.index;
+    snapshot->plan.index = NULL;
+    bool has_part = !ready || snapshot->file_count > 0 || snapshot->plan.awaited.length > 0;
+    saver->commits_alone = !th_on_any_rank(group, group->rank > 0 && has_part);
+    saver->stage = saver->commits_alone ? TH_SAVE_COMMITTING : TH_SAVE_WRITING;
+    if (ready) {
         take_snapshot(saver);
-    } else if (ready && saver->group->rank == 0) {
+    }
+}
+
+static void begin_amending(th_saver *saver) {
+    start_manifest(saver);
+    saver->succeeded = true;
+    if (saver->group->rank == 0) {
         start_job(saver, commit_job);
-    } else {
-        saver->succeeded = ready;
     }
 }
 
@@ -291,14 +327,18 @@ void th_saver_start(th_saver *saver, th_save_order order) {
     int64_t began_ns = now_ns(saver);
     saver->order = order;
     saver->amending = saver->saved_step == order.step;
-    saver->stage = saver->amending || commits_alone(saver) ? TH_SAVE_COMMITTING : TH_SAVE_WRITING;
+    saver->stage = TH_SAVE_COMMITTING;
     saver->retry_ns = 0;
+    saver->snapshot.late.failed = false;
     saver->left_behind = saver->left_behind && saver->job.running;
-    saver->order.periodic &= !saver->left_behind && saver->group->rank == 0;
+    saver->is_skipped = th_on_any_rank(saver->group, saver->left_behind);
+    saver->order.periodic &= !saver->is_skipped && saver->group->rank == 0;
     if (!saver->left_behind) {
-        begin_first_stage(saver);
-    } else if (!saver->amending) {
-        th_saver_survey(saver); /* as the other ranks list their state now */
+        saver->succeeded = saver->is_skipped; /* so that the message is the stuck rank's */
+        saver->job_ns = 0;
+    }
+    if (!saver->is_skipped) {
+        (saver->amending ? begin_amending : begin_writing)(saver);
     }
     json_decref(saver->order.scores);
     json_decref(saver->order.metadata);
@@ -312,23 +352,24 @@ static bool local_result(const th_saver *saver, th_error *error) {
                             "%g s (4 x disk_timeout)",
                             saver->settings->folder.text, th_seconds(saver->job.pulse.timeout_ns));
     }
-    *error = saver->error;
-    return saver->succeeded;
+    const th_late_copies *late = &saver->snapshot.late;
+    *error = late->failed ? late->error : saver->error;
+    return saver->succeeded && !late->failed;
 }
 
 static void begin_commit(th_saver *saver) {
-    const th_snapshot *snapshot = &saver->snapshot;
-    th_part own = {&snapshot->files[snapshot->file_count - 1].seal, sizeof(th_file_seal)};
-    th_part *seals = NULL;
+    th_buffer *files = &saver->manifest.files;
+    th_part *parts = NULL;
     saver->stage = TH_SAVE_COMMITTING;
-    saver->succeeded = th_gather(saver->group, own, &seals, &saver->error);
-    for (int rank = 0; seals && rank < saver->group->ranks; rank++) {
-        memcpy(&saver->manifest.rank_files[rank], seals[rank].data, own.bytes);
+    saver->succeeded =
+        th_gather(saver->group, (th_part){files->data, files->length}, &parts, &saver->error);
+    for (int rank = 1; parts && rank < saver->group->ranks; rank++) {
+        th_buffer_add(files, parts[rank].data, parts[rank].bytes);
     }
-    if (seals) {
+    if (parts) {
         start_job(saver, commit_job);
     }
-    free(seals);
+    free(parts);
 }
 
 static void take_success(th_saver *saver) {
@@ -354,8 +395,10 @@ static void plan_retry(th_saver *saver, const th_error *error) {
 }
 
 static void take_failure(th_saver *saver, const th_error *error) {
-    bool may_clear = saver->group->rank == 0 && !saver->amending && !saver->left_behind;
+    bool may_clear =
+        saver->group->rank == 0 && !saver->amending && !saver->left_behind && !saver->is_skipped;
     plan_retry(saver, error);
+    saver->copies_at_once |= saver->snapshot.late.failed;
     th_saver_report(saver);
     saver->stage = TH_SAVE_CLEARING;
     if (th_on_any_rank(saver->group,
@@ -372,9 +415,12 @@ static void take_failure(th_saver *saver, const th_error *error) {
 
 void th_saver_advance(th_saver *saver) {
     th_error error;
+    th_saver_fence(saver);
     if (saver->stage == TH_SAVE_IDLE || saver->stage == TH_SAVE_CLEARING) {
         saver->stage = TH_SAVE_IDLE;
-    } else if (!th_all_succeeded(saver->group, local_result(saver, &error), &error)) {
+    } else if (!th_all_succeeded(saver->group, local_result(saver, &error), &error) ||
+               (saver->stage == TH_SAVE_WRITING &&
+                !th_compare_awaited(&saver->snapshot.plan, saver->group, &error))) {
         take_failure(saver, &error);
     } else if (saver->stage == TH_SAVE_WRITING) {
         begin_commit(saver);
@@ -384,6 +430,7 @@ void th_saver_advance(th_saver *saver) {
 }
 
 void th_saver_wait(th_saver *saver) {
+    th_saver_fence(saver);
     while (saver->stage != TH_SAVE_IDLE) {
         /* The ranks meet again and again while any of them writes, so that a slow disk never looks
          * like a hung rank to a communicator with a time-out. */
@@ -396,16 +443,19 @@ void th_saver_wait(th_saver *saver) {
 }
 
 void th_saver_abandon(th_saver *saver) {
+    th_saver_fence(saver);
     if (saver->stage == TH_SAVE_COMMITTING && finish_job(saver)) {
         th_saver_report(saver);
     }
 }
 
 bool th_saver_free(th_saver *saver) {
+    th_saver_fence(saver);
     bool finished = th_job_destroy(&saver->job);
     saver->closed = true;
     if (finished) {
-        th_snapshot_clear(&saver->snapshot);
+        th_plan_free(&saver->snapshot.plan);
+        th_tensors_free(&saver->frozen.first_seen);
         th_staging_free(&saver->snapshot.staging);
         th_manifest_free(&saver->manifest);
         th_manifest_free(&saver->saved);

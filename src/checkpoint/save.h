@@ -32,6 +32,7 @@ typedef struct th_save_order {
     bool periodic;
     bool as_finished;
     bool prunes;
+    bool goes_on;   /* a step follows, beside which the `late` tensors may be copied */
     double score;   /* by best_metric, or NaN */
     json_t *scores; /* these two are rank 0's, and the saver takes them over */
     json_t *metadata;
@@ -44,12 +45,11 @@ typedef struct th_save_history {
     int64_t longest_ns; /* from the start of a save to its commit, or 0 */
 } th_save_history;
 
-/* Starts as zeros, apart from the first seven fields. */
+/* Starts as zeros, apart from the first six fields. */
 typedef struct th_saver {
     const th_settings *settings;
     const th_state *state;
     const th_incidents *incidents;
-    const th_topology *topology;
     th_hook_memory *memory;
     th_group *group;
     th_logs *logs;
@@ -59,6 +59,9 @@ typedef struct th_saver {
     bool is_last;     /* no failure will be tried again */
     int64_t retry_ns; /* when a failed save is tried again, or 0 */
     int64_t retry_gap_ns;
+    bool copies_at_once; /* a late copy has failed in this launch */
+    bool has_warned;     /* that saves make the loop wait for the disk */
+    th_frozen frozen;
     th_error failure; /* of the latest save, or empty */
     _Atomic int64_t last_finite_step;
     atomic_bool closed;
@@ -77,6 +80,8 @@ typedef struct th_saver {
     /* The save in flight. While the job runs, the fields from `manifest` on are its own. */
     th_save_order order;
     bool amending;
+    bool is_skipped;    /* some rank is left behind, so it fails with nothing done */
+    bool commits_alone; /* rank 0 needs nothing from the others */
     int64_t pause_ns;
     th_job job;
     th_manifest manifest;
@@ -101,14 +106,21 @@ void th_saver_report(th_saver *saver);
  */
 void th_saver_note_change(th_saver *saver);
 
-/* Lists this rank's files in the snapshot, and gets the memory for them. It must be idle. */
-bool th_saver_prepare(th_saver *saver, th_error *error);
+/* Plans a save, and gets the memory for this rank's files. It must be idle. */
+bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error);
 
 /* Lists the state only to learn its size. What can't be stored fails the run. */
 void th_saver_survey(th_saver *saver);
 
 /* Pauses to copy the state. It must be idle. */
 void th_saver_start(th_saver *saver, th_save_order order);
+
+static inline bool th_saver_is_copying(const th_saver *saver) {
+    return saver->snapshot.late.running;
+}
+
+/* Returns when it is not. Needs no other rank. */
+void th_saver_fence(th_saver *saver);
 
 static inline bool th_saver_is_busy(const th_saver *saver) {
     return saver->stage != TH_SAVE_IDLE && !saver->left_behind && saver->job.running;

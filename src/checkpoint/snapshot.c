@@ -1,92 +1,94 @@
 #include "checkpoint/snapshot.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "checkpoint/catalog.h"
-#include "formats/crc.h"
+#include "checkpoint/writing.h"
 #include "formats/safetensors.h"
-#include "system/clock.h"
-#include "system/files.h"
 #include "system/text.h"
 
-#define WRITE_BYTES ((uint64_t)16 << 20)
-#define DIRECT_FROM_BYTES ((uint64_t)1 << 20)
-
-/* Bounds the unwritten pages, and so how long one sync goes without a sign of life. */
-#define SYNC_BYTES ((uint64_t)256 << 20)
-
-void th_snapshot_clear(th_snapshot *snapshot) {
-    for (size_t i = 0; i < snapshot->file_count; i++) {
-        th_tensors_free(&snapshot->files[i].tensors);
+/* Each piece's digest is that of all of its tensor. */
+static th_digest content_of(const th_tensors *pieces) {
+    th_digest content = {{0}};
+    for (const th_stored *piece = pieces->items; piece < pieces->items + pieces->count; piece++) {
+        th_digest parts[] = {content, piece->listed->digest, th_digest_of_form(&piece->tensor),
+                             th_digest_of(piece->tensor.name, strlen(piece->tensor.name), 0)};
+        content = th_digest_of(parts, sizeof parts, 0);
     }
-    snapshot->file_count = 0;
+    return content;
 }
 
-th_tensors *th_snapshot_add_file(th_snapshot *snapshot, const char *name) {
-    th_snapshot_file *file = &snapshot->files[snapshot->file_count++];
-    *file = (th_snapshot_file){0};
-    th_format(file->name.text, sizeof file->name.text, "%s", name);
-    return &file->tensors;
+static void plan_reuse(th_snapshot *snapshot, th_data_file *file, const th_manifest *newest,
+                       bool stands_alone) {
+    const th_data_file *earlier = newest ? th_find_data_file(newest, file->kind, file->rank) : NULL;
+    file->content = content_of(&snapshot->plan.files[file->kind]);
+    if (earlier && th_same_digest(earlier->content, file->content)) {
+        snapshot->spare_step = newest->point.step;
+        snapshot->link_step = stands_alone ? newest->point.step : earlier->twin_step;
+        file->twin_step = stands_alone ? TH_UNSET : newest->point.step;
+        file->seal = earlier->seal;
+    }
+}
+
+void th_snapshot_list_files(th_snapshot *snapshot, int rank, const th_manifest *newest,
+                            bool stands_alone) {
+    const th_plan *plan = &snapshot->plan;
+    snapshot->file_count = 0;
+    snapshot->link_step = TH_UNSET;
+    for (th_file_kind kind = TH_STATE_FILE; kind < TH_FILE_KINDS; kind++) {
+        if (plan->files[kind].count == 0 && (kind != TH_STATE_FILE || rank > 0)) {
+            continue;
+        }
+        th_data_file *file = &snapshot->files[snapshot->file_count++];
+        *file = (th_data_file){
+            .rank = rank, .kind = kind, .has_whole = plan->has_whole[kind], .twin_step = TH_UNSET};
+        if (kind == TH_FROZEN_FILE) {
+            plan_reuse(snapshot, file, newest, stands_alone);
+        }
+    }
+}
+
+static bool is_reused(const th_snapshot *snapshot, th_file_kind kind) {
+    return kind == TH_FROZEN_FILE && snapshot->link_step >= 0;
+}
+
+static const th_tensors *staged_pieces(const th_snapshot *snapshot, th_file_kind kind) {
+    static const th_tensors none;
+    return is_reused(snapshot, kind) ? &none : &snapshot->plan.files[kind];
 }
 
 uint64_t th_snapshot_bytes(const th_snapshot *snapshot) {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < snapshot->file_count; i++) {
-        bytes += th_round_to_block(th_tensors_bytes(&snapshot->files[i].tensors));
+    for (th_file_kind kind = TH_STATE_FILE; kind < TH_FILE_KINDS; kind++) {
+        bytes += th_round_to_block(th_tensors_bytes(staged_pieces(snapshot, kind)));
     }
     return bytes;
 }
 
-static bool has_own_copy(const th_stored *item) {
-    return item->provider && item->provider->copy;
-}
+/* Where the staging is a ring that is smaller than the stream. */
 
-bool th_copy_tensor(const th_stored *item, void *destination, th_error *error) {
-    if (item->bytes == 0) {
-        return true;
+static th_copy_result stream_piece(th_staging *staging, const th_stored *piece, th_error *error) {
+    char *staged = piece->tensor.on_host ? NULL : malloc(piece->bytes + 1);
+    if (!piece->tensor.on_host &&
+        !(staged
+              ? th_copy_tensor(piece->listed, staged, error)
+              : th_set_error(error, "no memory to copy tensor \"%.300s\"", piece->tensor.name))) {
+        free(staged);
+        return TH_PROVIDER_FAILED;
     }
-    if (!has_own_copy(item)) {
-        memcpy(destination, item->tensor.data, item->bytes);
-        return true;
-    }
-    const th_provider *provider = item->provider;
-    th_tensor as_listed = item->tensor;
-    as_listed.name = th_name_below(provider->name, as_listed.name);
-    th_set_error(error, "no reason given");
-    return provider->copy(provider->user, &as_listed, destination, error) ||
-           th_set_error(error, "can't copy tensor \"%.300s\": %s", item->tensor.name,
-                        error->message);
-}
-
-static th_copy_result copy_item(th_staging *staging, const th_stored *item, th_error *error) {
-    if (!has_own_copy(item) || item->bytes == 0) {
-        return th_staging_put(staging, item->tensor.data, item->bytes) ? TH_COPIED
-                                                                       : TH_SAVER_GAVE_UP;
-    }
-    char *place = th_staging_place(staging, item->bytes);
-    char *staged = place ? NULL : malloc(item->bytes);
-    th_copy_result result = TH_PROVIDER_FAILED;
-    if (!place && !staged) {
-        th_set_error(error, "no memory to copy tensor \"%.300s\"", item->tensor.name);
-    } else if (th_copy_tensor(item, place ? place : staged, error)) {
-        th_staging_advance(staging, place ? item->bytes : 0);
-        result =
-            place || th_staging_put(staging, staged, item->bytes) ? TH_COPIED : TH_SAVER_GAVE_UP;
-    }
+    bool is_put = th_staging_put(staging, staged ? staged : piece->tensor.data, piece->bytes);
     free(staged);
-    return result;
+    return is_put ? TH_COPIED : TH_SAVER_GAVE_UP;
 }
 
-th_copy_result th_snapshot_copy(th_snapshot *snapshot, th_error *error) {
+static th_copy_result stream(th_snapshot *snapshot, th_error *error) {
     th_staging *staging = &snapshot->staging;
-    th_copy_result result = TH_COPIED;
-    for (size_t file = 0; result == TH_COPIED && file < snapshot->file_count; file++) {
-        const th_tensors *tensors = &snapshot->files[file].tensors;
-        for (size_t i = 0; result == TH_COPIED && i < tensors->count; i++) {
-            result = copy_item(staging, &tensors->items[i], error);
+    th_copies digests = {0};
+    th_add_awaited_digests(&snapshot->plan, &digests);
+    th_copy_result result = th_do_copies(&digests, error) ? TH_COPIED : TH_PROVIDER_FAILED;
+    for (th_file_kind kind = TH_STATE_FILE; result == TH_COPIED && kind < TH_FILE_KINDS; kind++) {
+        const th_tensors *pieces = staged_pieces(snapshot, kind);
+        for (size_t i = 0; result == TH_COPIED && i < pieces->count; i++) {
+            result = stream_piece(staging, &pieces->items[i], error);
         }
         if (result == TH_COPIED &&
             !th_staging_put(staging, NULL, th_round_to_block(staging->put) - staging->put)) {
@@ -97,123 +99,64 @@ th_copy_result th_snapshot_copy(th_snapshot *snapshot, th_error *error) {
     return result;
 }
 
-/* On a network file system a folder that another rank just made can look missing for a while, even
- * as mkdir says that it exists. */
-static int create_file(const char *checkpoint, const char *path, th_pulse *pulse) {
-    int64_t until = th_monotonic_ns() + pulse->timeout_ns;
-    for (int64_t pause = TH_MILLISECOND;; pause += pause < TH_SECOND / 2 ? pause : 0) {
-        int file = -1;
-        if (th_begin_checkpoint(checkpoint)) {
-            file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+/* Where it has room for all, each piece goes straight to its place. */
+
+static void release_staging(void *staging, bool succeeded) {
+    (succeeded ? th_staging_publish : th_staging_cancel)(staging);
+}
+
+static void add_copies(th_snapshot *snapshot, bool late, th_copies *copies) {
+    uint64_t start = 0;
+    for (th_file_kind kind = TH_STATE_FILE; kind < TH_FILE_KINDS; kind++) {
+        const th_tensors *pieces = staged_pieces(snapshot, kind);
+        for (size_t i = 0; i < pieces->count; i++) {
+            const th_stored *piece = &pieces->items[i];
+            if (piece->tensor.late == late && piece->bytes > 0) {
+                th_add_copy(copies, piece, snapshot->staging.memory + start + piece->offset);
+            }
         }
-        if (file >= 0 || (errno != ENOENT && errno != ESTALE) || th_monotonic_ns() > until) {
-            return file;
-        }
-        th_sleep(pause);
-        th_pulse_beat(pulse);
+        start += th_round_to_block(th_tensors_bytes(pieces));
     }
 }
 
-typedef struct output {
-    int file;
-    bool direct;
-    uint64_t head_bytes;
-    uint64_t done;        /* bytes of data */
-    size_t next_to_check; /* the first tensor whose checksum is incomplete */
-} output;
-
-/* Writing past the page cache is faster, spares the processor, and leaves the training data cached.
- * Not every file system can. */
-static void set_direct(output *out, bool direct) {
-    out->direct = fcntl(out->file, F_SETFL, direct ? O_DIRECT : 0) == 0 && direct;
+static th_copy_result place(th_snapshot *snapshot, th_error *error) {
+    th_staging *staging = &snapshot->staging;
+    th_late_copies *late = &snapshot->late;
+    th_copies now = {0};
+    add_copies(snapshot, false, &now);
+    if (!th_do_copies(&now, error)) {
+        th_staging_cancel(staging);
+        return TH_PROVIDER_FAILED;
+    }
+    staging->put = th_snapshot_bytes(snapshot);
+    add_copies(snapshot, true, &late->copies);
+    th_add_awaited_digests(&snapshot->plan, &late->copies);
+    late->done = release_staging;
+    late->user = staging;
+    th_start_late_copies(late);
+    return TH_COPIED;
 }
 
-static void add_to_checksums(output *out, th_tensors *tensors, const char *data, size_t bytes) {
-    uint64_t end = out->done + bytes;
-    for (; out->next_to_check < tensors->count; out->next_to_check++) {
-        th_stored *item = &tensors->items[out->next_to_check];
-        uint64_t from = item->offset > out->done ? item->offset : out->done;
-        uint64_t to = item->offset + item->bytes < end ? item->offset + item->bytes : end;
-        item->crc = th_crc(item->crc, data + (from - out->done), to - from);
-        if (to < item->offset + item->bytes) {
-            break;
-        }
-    }
+th_copy_result th_snapshot_copy(th_snapshot *snapshot, th_error *error) {
+    return th_snapshot_bytes(snapshot) <= snapshot->staging.capacity ? place(snapshot, error)
+                                                                     : stream(snapshot, error);
 }
 
-static bool write_piece(output *out, const char *data, size_t bytes) {
-    uint64_t offset = out->head_bytes + out->done;
-    bool ok = th_write_at(out->file, data, bytes, offset);
-    if (!ok && out->direct && errno == EINVAL) {
-        set_direct(out, false);
-        ok = th_write_at(out->file, data, bytes, offset);
-    }
-    bool sync_due = !out->direct && (out->done + bytes) / SYNC_BYTES > out->done / SYNC_BYTES;
-    return ok && (!sync_due || fdatasync(out->file) == 0);
-}
-
-static bool write_data(output *out, th_staging *staging, th_tensors *tensors) {
-    uint64_t padded = th_round_to_block(th_tensors_bytes(tensors));
-    if (padded >= DIRECT_FROM_BYTES) {
-        set_direct(out, true);
-    }
-    while (out->done < padded) {
-        size_t bytes = 0;
-        uint64_t left = padded - out->done;
-        const char *data =
-            th_staging_take(staging, left < WRITE_BYTES ? left : WRITE_BYTES, &bytes);
-        errno = ECANCELED;
-        if (!data || !write_piece(out, data, bytes)) {
-            return false;
-        }
-        add_to_checksums(out, tensors, data, bytes);
-        th_staging_release(staging, bytes);
-        out->done += bytes;
-    }
-    if (out->direct) {
-        set_direct(out, false);
-    }
-    return true;
-}
-
-/* The head goes in last, when the checksums that it holds are known. */
-static bool fill_file(output *out, th_staging *staging, th_snapshot_file *file, th_buffer *head) {
-    th_error ignored; /* the first head was made, so only memory can be short */
-    if (!write_data(out, staging, &file->tensors)) {
-        return false;
-    }
-    head->length = 0;
-    if (!th_safetensors_write_head(head, &file->tensors, &ignored)) {
-        return false;
-    }
-    file->seal = (th_file_seal){head->length + th_tensors_bytes(&file->tensors),
-                                th_crc(0, head->data, head->length)};
-    return th_write_at(out->file, head->data, head->length, 0) &&
-           ftruncate(out->file, (off_t)file->seal.bytes) == 0 && fsync(out->file) == 0;
-}
-
-static bool write_file(th_staging *staging, th_snapshot_file *file, const char *checkpoint,
+bool th_snapshot_write(th_snapshot *snapshot, const th_catalog *catalog, int64_t step,
                        th_error *error) {
-    th_path path = th_join(checkpoint, file->name.text);
-    th_buffer head = {0};
-    bool ok = th_safetensors_write_head(&head, &file->tensors, error);
-    if (ok) {
-        output out = {.file = create_file(checkpoint, path.text, &staging->saver->pulse),
-                      .head_bytes = head.length};
-        ok = out.file >= 0 && th_close_file(out.file, fill_file(&out, staging, file, &head));
+    th_staging *staging = &snapshot->staging;
+    th_path checkpoint = th_catalog_path(catalog, step);
+    for (th_data_file *file = snapshot->files; file < snapshot->files + snapshot->file_count;
+         file++) {
+        bool ok = is_reused(snapshot, file->kind)
+                      ? th_reuse_data_file(file, checkpoint.text,
+                                           th_catalog_path(catalog, snapshot->link_step).text,
+                                           th_catalog_path(catalog, snapshot->spare_step).text,
+                                           &staging->saver->pulse, error)
+                      : th_write_data_file(staging, &snapshot->plan.files[file->kind], file,
+                                           checkpoint.text, error);
         if (!ok) {
-            th_file_error(error, "write", path.text);
-            th_remove_file(path.text); /* at once, since the logs need the room */
-        }
-    }
-    th_buffer_free(&head);
-    return ok;
-}
-
-bool th_snapshot_write(th_snapshot *snapshot, const char *checkpoint, th_error *error) {
-    for (size_t i = 0; i < snapshot->file_count; i++) {
-        if (!write_file(&snapshot->staging, &snapshot->files[i], checkpoint, error)) {
-            th_staging_cancel(&snapshot->staging);
+            th_staging_cancel(staging);
             return false;
         }
     }

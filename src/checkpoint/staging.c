@@ -1,7 +1,8 @@
 #include "checkpoint/staging.h"
 
-#include <string.h>
+#include <stdlib.h>
 
+#include "folder/lock.h"
 #include "formats/safetensors.h"
 #include "system/clock.h"
 #include "system/memory.h"
@@ -15,23 +16,50 @@ static uint64_t smaller(uint64_t left, uint64_t right) {
     return left < right ? left : right;
 }
 
-static uint64_t choose_capacity(const th_staging *staging, uint64_t bytes, uint64_t most,
-                                int sharers) {
-    if (most > 0 || bytes <= SMALL_STAGING || bytes <= staging->capacity) {
-        return most > 0 ? smaller(bytes, most) : bytes;
+typedef struct demand {
+    char host[72];
+    uint64_t bytes;
+} demand;
+
+/* Whether this host has room for what all of its ranks want to add. Half of what is free is left
+ * for the program, which has yet to reach its peak. */
+static bool host_has_room(th_group *group, uint64_t bytes) {
+    if (!th_on_any_rank(group, bytes > 0)) {
+        return true;
     }
-    /* Half is left for the program, which has yet to reach its peak. */
-    uint64_t spare = th_memory_left("") / 2 / (uint64_t)sharers + staging->capacity;
-    return bytes <= spare ? bytes : SMALL_STAGING;
+    uint64_t room = th_memory_left("") / 2;
+    demand own = {.bytes = bytes};
+    th_host_name(own.host, sizeof own.host);
+    th_part *parts = NULL;
+    uint64_t wanted = 0;
+    bool is_known = th_all_gather(group, (th_part){&own, sizeof own}, &parts, &(th_error){""});
+    for (int rank = 0; is_known && rank < group->ranks; rank++) {
+        const demand *other = parts[rank].data;
+        wanted += strcmp(other->host, own.host) == 0 ? other->bytes : 0;
+    }
+    free(parts);
+    return is_known && wanted <= room;
 }
 
-bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, int sharers,
+static uint64_t choose_capacity(const th_staging *staging, uint64_t bytes, uint64_t most,
+                                th_group *group) {
+    bool asks = most == 0 && bytes > SMALL_STAGING && bytes > staging->capacity;
+    /* A little more, so that a history that grows doesn't have it all mapped anew at each save. */
+    uint64_t roomy = th_round_to_block(bytes + bytes / 64);
+    bool has_room = host_has_room(group, asks ? roomy - staging->capacity : 0);
+    if (asks) {
+        return has_room ? roomy : SMALL_STAGING;
+    }
+    return most > 0 ? smaller(bytes, most) : bytes;
+}
+
+bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, th_group *group,
                         th_error *error) {
     staging->put = 0;
     staging->filled = 0;
     staging->drained = 0;
     staging->cancelled = false;
-    uint64_t capacity = choose_capacity(staging, bytes, most, sharers);
+    uint64_t capacity = choose_capacity(staging, bytes, most, group);
     if (capacity <= staging->capacity) {
         return true;
     }
@@ -49,17 +77,6 @@ void th_staging_publish(th_staging *staging) {
     th_monitor_enter(&staging->saver->monitor);
     staging->filled = staging->put;
     th_monitor_leave_changed(&staging->saver->monitor);
-}
-
-char *th_staging_place(th_staging *staging, uint64_t bytes) {
-    return staging->put + bytes <= staging->capacity ? staging->memory + staging->put : NULL;
-}
-
-void th_staging_advance(th_staging *staging, uint64_t bytes) {
-    staging->put += bytes;
-    if (staging->put - staging->filled >= PUBLISH_BYTES) {
-        th_staging_publish(staging);
-    }
 }
 
 /* Returns how many bytes are free, or 0 if none will be. */
@@ -96,7 +113,10 @@ bool th_staging_put(th_staging *staging, const void *data, uint64_t bytes) {
         } else {
             memset(staging->memory + offset, 0, piece);
         }
-        th_staging_advance(staging, piece);
+        staging->put += piece;
+        if (staging->put - staging->filled >= PUBLISH_BYTES) {
+            th_staging_publish(staging);
+        }
         done += piece;
     }
     return true;

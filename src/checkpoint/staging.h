@@ -6,6 +6,7 @@
 #ifndef TH_CHECKPOINT_STAGING_H
 #define TH_CHECKPOINT_STAGING_H
 
+#include "control/group.h"
 #include "system/threads.h"
 
 typedef struct th_staging {
@@ -19,17 +20,13 @@ typedef struct th_staging {
     uint64_t put; /* the loop's own count, which `filled` follows */
 } th_staging;
 
-/* Gets ready for a stream of `bytes`, with at most `most` bytes of memory (0: by what is free, of
- * which this process may count on one part in `sharers`). The saver must not be running. */
-bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, int sharers,
+/* Gets ready for a stream of `bytes`, with at most `most` bytes of memory. With 0 it takes room for
+ * all if the host has that for all of its ranks. The saver must not be running. Collective. */
+bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, th_group *group,
                         th_error *error);
 
 /* The loop's side. Each call that can fail does so if the stream was cancelled, or the saver is
- * stuck. */
-
-/* The place for the next `bytes`, if they fit without a wait; th_staging_advance then adds them. */
-char *th_staging_place(th_staging *staging, uint64_t bytes);
-void th_staging_advance(th_staging *staging, uint64_t bytes);
+ * stuck. A stream that fits can also be written in place, with `put` set to its length. */
 
 /* Adds `bytes` from `data`, or zeros if that is NULL. */
 bool th_staging_put(th_staging *staging, const void *data, uint64_t bytes);

@@ -37,6 +37,12 @@ static bool add_tensor(th_tensors *tensors, const th_provider *provider, const t
     if (!tensor.data && bytes > 0 && !(provider && provider->copy)) {
         return th_set_error(error, "tensor \"%.300s\" has no data; give its address", tensor.name);
     }
+    if (provider && provider->per_rank && th_is_shard(&tensor)) {
+        return th_set_error(error,
+                            "tensor \"%.300s\" is a shard, which is not per-rank state; keep it as "
+                            "shared state",
+                            tensor.name);
+    }
     if (provider && tensor.per_rank && !provider->per_rank) {
         return th_set_error(error,
                             "tensor \"%.300s\" is per_rank, and its provider is not; give it "
@@ -46,6 +52,8 @@ static bool add_tensor(th_tensors *tensors, const th_provider *provider, const t
     th_stored *item = th_tensors_add(tensors, provider ? provider->name : NULL, &tensor);
     if (item) {
         item->provider = provider;
+        item->tensor.late &= !item->tensor.frozen;
+        item->tensor.on_host |= !provider || !provider->copy;
     }
     return item || th_set_error(error, "no memory to list tensor \"%.300s\"", tensor.name);
 }
@@ -154,7 +162,7 @@ static bool list_part(const th_state *state, bool per_rank, th_tensors *tensors,
             ok = th_list_provider(provider, tensors, ok ? error : &later) && ok;
         }
     }
-    return ok && th_safetensors_lay_out(tensors, error);
+    return ok && th_safetensors_check_names(tensors, error);
 }
 
 bool th_list_state(const th_state *state, th_tensors *shared, th_tensors *own, th_error *error) {
@@ -163,57 +171,10 @@ bool th_list_state(const th_state *state, th_tensors *shared, th_tensors *own, t
     return list_part(state, true, own, ok ? error : &later) && ok;
 }
 
-static size_t first_not_before(const th_tensors *tensors, const char *name) {
-    size_t low = 0;
-    for (size_t high = tensors->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (strcmp(tensors->items[middle].tensor.name, name) < 0) {
-            low = middle + 1;
-        } else {
-            high = middle;
-        }
-    }
-    return low;
-}
-
-void th_tensors_below(const char *prefix, const th_tensors *tensors, th_buffer *own) {
-    const char *start = prefix ? prefix : "";
-    for (size_t i = first_not_before(tensors, start);
-         i < tensors->count && strncmp(tensors->items[i].tensor.name, start, strlen(start)) == 0;
-         i++) {
-        th_tensor tensor = tensors->items[i].tensor;
-        tensor.name = prefix ? th_name_below(prefix, tensor.name) : tensor.name;
-        if (tensor.name && tensor.data) {
-            th_buffer_add(own, &tensor, sizeof tensor);
-        }
-    }
-}
-
-static bool refused(const th_provider *provider, th_error *error) {
-    return th_set_error(error, "provider \"%.300s\" refused its state: %s", provider->name,
-                        error->message);
-}
-
-bool th_check_provider(const th_provider *provider, const th_buffer *own, th_origin origin,
-                       th_error *error) {
-    th_set_error(error, own->failed ? "no memory" : "no reason given");
-    return (!own->failed && provider->check(provider->user, TH_ITEMS(th_tensor, *own),
-                                            TH_ITEM_COUNT(th_tensor, *own), origin, error)) ||
-           refused(provider, error);
-}
-
-bool th_restore_provider(const th_provider *provider, const th_buffer *own, th_error *error) {
-    th_set_error(error, own->failed ? "no memory" : "no reason given");
-    return (!own->failed && provider->restore(provider->user, TH_ITEMS(th_tensor, *own),
-                                              TH_ITEM_COUNT(th_tensor, *own), error)) ||
-           refused(provider, error);
-}
-
 static bool check_kept_names(th_state *state, th_error *error) {
-    if (!th_safetensors_lay_out(&state->kept, error)) {
+    if (!th_safetensors_check_names(&state->kept, error)) {
         return false;
     }
-    th_tensors_sort_by_name(&state->kept);
     for (size_t i = 0; i < state->kept.count; i++) {
         const char *name = state->kept.items[i].tensor.name;
         const th_provider *provider = th_provider_of(state, name);
@@ -227,33 +188,28 @@ static bool check_kept_names(th_state *state, th_error *error) {
     return true;
 }
 
-/* Returns whether this rank has per-rank state. */
-static bool describe_shared(const th_state *state, th_buffer *lines) {
-    bool per_rank = false;
+static void describe_shared(const th_state *state, th_buffer *lines) {
     for (size_t i = 0; i < state->kept.count; i++) {
         const th_tensor *tensor = &state->kept.items[i].tensor;
-        per_rank |= tensor->per_rank;
-        if (!tensor->per_rank) {
+        if (!tensor->per_rank && !th_is_shard(tensor)) {
             th_buffer_print(lines, "tensor \"%s\" %s\n", tensor->name,
                             th_describe_form(tensor).text);
         }
     }
     for (size_t i = 0; i < state->provider_count; i++) {
         const th_provider *provider = state->providers[i];
-        per_rank |= provider->per_rank;
         if (!provider->per_rank) {
             th_buffer_print(lines, "provider \"%s\"%s\n", provider->name,
                             provider->broadcast ? " with its own broadcast" : "");
         }
     }
-    return per_rank;
 }
 
 bool th_check_state(th_state *state, th_group *group, th_buffer *lines, th_error *error) {
     if (!th_all_succeeded(group, check_kept_names(state, error), error)) {
         return false;
     }
-    state->has_rank_files = th_on_any_rank(group, describe_shared(state, lines));
+    describe_shared(state, lines);
     return th_same_on_all_ranks(group, lines, error);
 }
 

@@ -92,6 +92,13 @@ static bool all_have_memory(th_group *group, bool have, th_error *error) {
                             error);
 }
 
+bool th_reduce_buffer(th_group *group, th_buffer *values, th_reduction reduction, th_error *error) {
+    size_t count = TH_ITEM_COUNT(double, *values);
+    return all_have_memory(group, !values->failed, error) &&
+           (count == 0 || th_all_reduce(group, TH_ITEMS(double, *values), count, reduction) ||
+            th_set_error(error, BROKEN));
+}
+
 bool th_broadcast_buffer(th_group *group, th_buffer *buffer, int root, th_error *error) {
     uint64_t length = buffer->length;
     th_broadcast(group, &length, sizeof length, root);

@@ -22,6 +22,9 @@ bool th_group_init(th_group *group, const th_comm *comm, th_requests *requests, 
 
 bool th_all_reduce(th_group *group, double *values, size_t count, th_reduction reduction);
 
+/* Of a buffer of doubles that has the same length on all ranks, unless memory was short on one. */
+bool th_reduce_buffer(th_group *group, th_buffer *values, th_reduction reduction, th_error *error);
+
 /* Whether it is true on any rank. False if the group is broken. */
 bool th_on_any_rank(th_group *group, bool is_true);
 

@@ -21,9 +21,18 @@ enum {
 
 static const char hex_digits[] = "0123456789abcdef";
 
-th_file_name th_rank_file_name(int64_t rank) {
+th_file_name th_own_prefix(int64_t rank) {
     th_file_name name;
-    th_format(name.text, sizeof name.text, "rank-%05" PRId64 ".safetensors", rank);
+    th_format(name.text, sizeof name.text, "rank-%05" PRId64, rank);
+    return name;
+}
+
+th_file_name th_data_file_name(th_file_kind kind, int64_t rank) {
+    th_file_name name = {"state.safetensors"};
+    if (kind != TH_STATE_FILE) {
+        th_format(name.text, sizeof name.text, "%s-%05" PRId64 ".safetensors",
+                  kind == TH_RANK_FILE ? "rank" : "frozen", rank);
+    }
     return name;
 }
 
@@ -38,8 +47,26 @@ static int64_t number_in(const char *name) {
     return dash && th_is_digit(dash[1]) ? strtoll(dash + 1, NULL, 10) : 0;
 }
 
-bool th_is_rank_file_name(const char *name) {
-    return strcmp(name, th_rank_file_name(number_in(name)).text) == 0;
+bool th_read_data_file_name(const char *name, th_file_kind *kind, int64_t *rank) {
+    *rank = number_in(name);
+    for (*kind = TH_STATE_FILE; *kind < TH_FILE_KINDS; ++*kind) {
+        if (strcmp(name, th_data_file_name(*kind, *rank).text) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int by_rank_and_kind(const void *left, const void *right) {
+    const th_data_file *first = left;
+    const th_data_file *second = right;
+    return (int)(first->rank - second->rank) * TH_FILE_KINDS + (int)first->kind - (int)second->kind;
+}
+
+th_data_file *th_find_data_file(const th_manifest *manifest, th_file_kind kind, int64_t rank) {
+    th_data_file key = {.rank = rank, .kind = kind};
+    size_t count = TH_ITEM_COUNT(th_data_file, manifest->files);
+    return count ? bsearch(&key, manifest->files.data, count, sizeof key, by_rank_and_kind) : NULL;
 }
 
 bool th_read_step_folder_name(const char *name, int64_t *step) {
@@ -78,18 +105,29 @@ static json_t *describe_file(const char *name, uint64_t bytes, const char *crc_k
                      json_sprintf("%08" PRIx32, crc));
 }
 
-static void add_seal(json_t *files, const char *name, th_file_seal seal) {
-    json_array_append_new(files, describe_file(name, seal.bytes, "head_crc32c", seal.head_crc));
+static json_t *describe_data_file(const th_data_file *file) {
+    json_t *entry = describe_file(th_data_file_name(file->kind, file->rank).text, file->seal.bytes,
+                                  "head_crc32c", file->seal.head_crc);
+    bool ok = !file->has_whole || json_object_set_new(entry, "whole", json_true()) == 0;
+    if (file->kind == TH_FROZEN_FILE) {
+        json_object_set_new(entry, "content", th_hex_text(&file->content, sizeof file->content));
+        json_object_set_new(entry, "twin_step",
+                            file->twin_step >= 0 ? json_integer(file->twin_step) : json_null());
+    }
+    if (!ok) {
+        json_decref(entry);
+    }
+    return ok ? entry : NULL;
 }
 
 static json_t *describe_files(const th_manifest *manifest) {
     json_t *files = json_array();
-    add_seal(files, TH_STATE_FILE, manifest->state);
-    int64_t rank_files = manifest->rank_files ? manifest->ranks : 0;
-    for (int64_t rank = 0; rank < rank_files; rank++) {
-        add_seal(files, th_rank_file_name(rank).text, manifest->rank_files[rank]);
+    size_t count = TH_ITEM_COUNT(th_data_file, manifest->files);
+    for (size_t i = 0; i < count; i++) {
+        json_array_append_new(files,
+                              describe_data_file(&TH_ITEMS(th_data_file, manifest->files)[i]));
     }
-    if (json_array_size(files) != (size_t)rank_files + 1) {
+    if (json_array_size(files) != count || manifest->files.failed) {
         json_decref(files);
         return NULL;
     }
@@ -108,13 +146,14 @@ static json_t *describe_logs(const th_log_marks *marks) {
 
 void th_manifest_write(th_buffer *text, const th_manifest *manifest) {
     json_t *root = json_pack(
-        "{s:s, s:i, s:I, s:I, s:I, s:b, s:o, s:o, s:o, s:O, s:O, s:O}", "format", FORMAT_NAME,
-        "format_version", TH_FORMAT_VERSION, "step", (json_int_t)manifest->point.step,
+        "{s:s, s:I, s:I, s:I, s:I, s:b, s:o, s:o, s:o, s:O, s:O, s:O, s:O*}", "format", FORMAT_NAME,
+        "format_version", (json_int_t)manifest->version, "step", (json_int_t)manifest->point.step,
         "epochs_done", (json_int_t)manifest->point.epochs_done, "ranks",
         (json_int_t)manifest->ranks, "permanent", manifest->permanent, "ranked_by",
         th_json_text(manifest->ranked_by[0] ? manifest->ranked_by : NULL), "files",
         describe_files(manifest), "logs", describe_logs(&manifest->point.logs), "scores",
-        manifest->scores, "run", manifest->run, "hooks", manifest->point.hook_memory);
+        manifest->scores, "run", manifest->run, "hooks", manifest->point.hook_memory, "index",
+        manifest->index);
     th_json_add(text, root, JSON_INDENT(2));
     json_decref(root);
     if (!text->failed) {
@@ -142,26 +181,30 @@ static bool read_file_figures(const json_t *entry, const char *crc_key, uint64_t
 }
 
 /* Names are only compared with the ones that we would give, so none can lead out of the folder. */
-static bool read_seal(const json_t *entry, const char *name, th_file_seal *seal) {
-    return strcmp(th_json_get_text(entry, "name"), name) == 0 &&
-           read_file_figures(entry, "head_crc32c", &seal->bytes, &seal->head_crc);
+static bool read_data_file(const json_t *entry, int64_t ranks, th_data_file *file) {
+    *file = (th_data_file){.has_whole = json_is_true(json_object_get(entry, "whole"))};
+    th_read_hex_text(json_object_get(entry, "content"), &file->content, sizeof file->content);
+    if (!th_json_count(json_object_get(entry, "twin_step"), INT64_MAX, &file->twin_step)) {
+        file->twin_step = TH_UNSET;
+    }
+    return th_read_data_file_name(th_json_get_text(entry, "name"), &file->kind, &file->rank) &&
+           file->rank < ranks &&
+           read_file_figures(entry, "head_crc32c", &file->seal.bytes, &file->seal.head_crc);
 }
 
 static bool read_files(const json_t *files, th_manifest *manifest) {
-    size_t count = json_array_size(files);
-    if (!read_seal(json_array_get(files, 0), TH_STATE_FILE, &manifest->state)) {
-        return false;
+    th_data_file previous = {.rank = -1};
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        th_data_file file;
+        if (!read_data_file(json_array_get(files, i), manifest->ranks, &file) ||
+            by_rank_and_kind(&previous, &file) >= 0) {
+            return false;
+        }
+        file.has_whole |= file.kind == TH_STATE_FILE;
+        th_buffer_add(&manifest->files, &file, sizeof file);
+        previous = file;
     }
-    if (count != (size_t)manifest->ranks + 1) {
-        return count == 1;
-    }
-    manifest->rank_files = calloc(count, sizeof(th_file_seal));
-    bool valid = manifest->rank_files;
-    for (int64_t rank = 0; valid && rank < manifest->ranks; rank++) {
-        valid = read_seal(json_array_get(files, (size_t)rank + 1), th_rank_file_name(rank).text,
-                          &manifest->rank_files[rank]);
-    }
-    return valid;
+    return !manifest->files.failed && th_find_data_file(manifest, TH_STATE_FILE, 0);
 }
 
 static bool read_logs(const json_t *logs, th_log_marks *marks) {
@@ -181,6 +224,8 @@ static bool read_fields(json_t *root, th_manifest *manifest) {
     manifest->permanent = json_is_true(json_object_get(root, "permanent"));
     th_format(manifest->ranked_by, sizeof manifest->ranked_by, "%s",
               th_json_get_text(root, "ranked_by"));
+    manifest->version = json_integer_value(json_object_get(root, "format_version"));
+    manifest->index = json_incref(json_object_get(root, "index"));
     manifest->scores = json_incref(json_object_get(root, "scores"));
     manifest->run = json_incref(json_object_get(root, "run"));
     manifest->point.hook_memory = json_incref(json_object_get(root, "hooks"));
@@ -231,7 +276,8 @@ th_verdict th_manifest_read(const char *text, size_t length, th_manifest *manife
 }
 
 void th_manifest_free(th_manifest *manifest) {
-    free(manifest->rank_files);
+    th_buffer_free(&manifest->files);
+    json_decref(manifest->index);
     json_decref(manifest->scores);
     json_decref(manifest->run);
     json_decref(manifest->point.hook_memory);

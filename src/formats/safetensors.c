@@ -9,6 +9,8 @@
 
 #define METADATA "__metadata__"
 #define CHECKSUMS "trainhooks.crc32c"
+#define BLOCK_BYTES "trainhooks.block_bytes"
+#define SHARDING "DCP_SHARDING_INFO"
 
 enum {
     LENGTH_BYTES = 8,
@@ -22,7 +24,7 @@ static int by_width_and_name(const void *left, const void *right) {
     return wider ? wider : strcmp(first->name, second->name);
 }
 
-bool th_safetensors_lay_out(th_tensors *tensors, th_error *error) {
+bool th_safetensors_check_names(th_tensors *tensors, th_error *error) {
     th_tensors_sort_by_name(tensors);
     for (size_t i = 0; i < tensors->count; i++) {
         const char *name = tensors->items[i].tensor.name;
@@ -33,6 +35,10 @@ bool th_safetensors_lay_out(th_tensors *tensors, th_error *error) {
             return th_set_error(error, "two tensors are named \"%s\"; rename one", name);
         }
     }
+    return true;
+}
+
+void th_safetensors_lay_out(th_tensors *tensors) {
     if (tensors->count > 0) {
         qsort(tensors->items, tensors->count, sizeof(th_stored), by_width_and_name);
     }
@@ -41,7 +47,73 @@ bool th_safetensors_lay_out(th_tensors *tensors, th_error *error) {
         tensors->items[i].offset = offset;
         offset += tensors->items[i].bytes;
     }
-    return true;
+}
+
+static size_t block_count(const th_stored *item, uint64_t block_bytes) {
+    return item->bytes > 0 ? (item->bytes - 1) / block_bytes + 1 : 1;
+}
+
+/* Returns how many checksums there are. */
+static size_t place_checksums(th_tensors *tensors, uint64_t block_bytes) {
+    size_t count = 0;
+    for (size_t i = 0; i < tensors->count; i++) {
+        tensors->items[i].first_crc = count;
+        count += block_count(&tensors->items[i], block_bytes);
+    }
+    return count;
+}
+
+bool th_safetensors_add_checksums(th_tensors *tensors, uint64_t block_bytes) {
+    size_t bytes = place_checksums(tensors, block_bytes) * sizeof(uint32_t);
+    char *crcs = th_buffer_reserve(&tensors->crcs, bytes);
+    if (crcs) {
+        memset(crcs, 0, bytes);
+        tensors->crcs.length = bytes;
+        tensors->block_bytes = block_bytes;
+    }
+    return crcs;
+}
+
+static void add_checksums(th_buffer *head, const th_tensors *tensors, const th_tensors *sorted) {
+    th_buffer_print(head, ",\"" BLOCK_BYTES "\":\"%" PRIu64 "\",\"" CHECKSUMS "\":\"",
+                    tensors->block_bytes);
+    for (const th_stored *item = sorted->items; item < sorted->items + sorted->count; item++) {
+        for (size_t block = 0; block < block_count(item, tensors->block_bytes); block++) {
+            th_buffer_print(head, "%08" PRIx32,
+                            TH_ITEMS(uint32_t, tensors->crcs)[item->first_crc + block]);
+        }
+    }
+    th_buffer_add_text(head, "\"");
+}
+
+/* PyTorch wants the offsets of all of a file's tensors, or of none. */
+static void add_sharding(th_buffer *head, const th_tensors *sorted) {
+    json_t *places = json_object();
+    th_buffer text = {0};
+    for (const th_stored *item = sorted->items; item < sorted->items + sorted->count; item++) {
+        const th_tensor *tensor = &item->tensor;
+        json_t *whole =
+            th_is_shard(tensor) ? th_sizes_json(tensor->global_shape, tensor->ndim) : NULL;
+        json_object_set_new(places, tensor->name,
+                            json_pack("{s:o, s:o*}", "saved_offsets",
+                                      th_sizes_json(tensor->offset, tensor->ndim), "global_shape",
+                                      whole));
+    }
+    th_json_add(&text, json_object_size(places) == sorted->count ? places : NULL, JSON_COMPACT);
+    th_buffer_add_text(head, ",\"" SHARDING "\":");
+    th_json_add_text(head, th_buffer_text(&text));
+    head->failed |= text.failed;
+    th_buffer_free(&text);
+    json_decref(places);
+}
+
+static bool has_shards(const th_tensors *tensors) {
+    for (size_t i = 0; i < tensors->count; i++) {
+        if (th_is_shard(&tensors->items[i].tensor)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static void add_entry(th_buffer *head, const th_stored *item) {
@@ -69,11 +141,14 @@ bool th_safetensors_write_head(th_buffer *head, const th_tensors *tensors, th_er
     uint64_t json_bytes = 0;
     th_buffer_add(head, &json_bytes, LENGTH_BYTES);
     /* Hugging Face's loaders refuse a file that has metadata without "format". */
-    th_buffer_add_text(head, "{\"" METADATA "\":{\"format\":\"pt\",\"" CHECKSUMS "\":\"");
-    for (size_t i = 0; i < sorted.count; i++) {
-        th_buffer_print(head, "%08" PRIx32, sorted.items[i].crc);
+    th_buffer_add_text(head, "{\"" METADATA "\":{\"format\":\"pt\"");
+    if (tensors->block_bytes > 0) {
+        add_checksums(head, tensors, &sorted);
     }
-    th_buffer_add_text(head, "\"}");
+    if (has_shards(tensors)) {
+        add_sharding(head, &sorted);
+    }
+    th_buffer_add_text(head, "}");
     for (size_t i = 0; i < sorted.count; i++) {
         add_entry(head, &sorted.items[i]);
     }
@@ -102,32 +177,23 @@ bool th_safetensors_head_bytes(const char *start, uint64_t file_bytes, uint64_t 
            th_set_error(error, "it does not begin as a safetensors file does");
 }
 
-static bool read_form(const json_t *entry, th_tensor *tensor) {
-    const json_t *shape = json_object_get(entry, "shape");
-    if (!json_is_array(shape) || json_array_size(shape) > TH_MAX_DIMENSIONS) {
-        return false;
-    }
-    tensor->dtype = th_dtype_named(th_json_get_text(entry, "dtype"));
-    tensor->ndim = (int)json_array_size(shape);
-    for (size_t i = 0; i < json_array_size(shape); i++) {
-        int64_t size = 0;
-        if (!th_json_count(json_array_get(shape, i), INT64_MAX, &size)) {
-            return false;
-        }
-        tensor->shape[i] = (size_t)size;
-    }
-    return true;
+/* Another program's shards have no global shape, and are taken as they lie. */
+static bool read_place(const json_t *place, th_tensor *tensor) {
+    const json_t *whole = json_object_get(place, "global_shape");
+    return !whole ||
+           (th_read_sizes(whole, tensor->global_shape) == tensor->ndim &&
+            th_read_sizes(json_object_get(place, "saved_offsets"), tensor->offset) == tensor->ndim);
 }
 
-static bool read_entry(const char *name, const json_t *entry, th_tensors *tensors,
-                       th_error *error) {
+static bool read_entry(const char *name, const json_t *entry, const json_t *place,
+                       th_tensors *tensors, th_error *error) {
     th_tensor tensor = TH_TENSOR(.name = name);
     const json_t *offsets = json_object_get(entry, "data_offsets");
     uint64_t bytes = 0;
     int64_t begin = 0;
     int64_t end = 0;
-    if (!read_form(entry, &tensor) || !th_measure_tensor(&tensor, &bytes, error) ||
-        json_array_size(offsets) != 2 ||
+    if (!th_read_form(entry, &tensor) || !read_place(place, &tensor) ||
+        !th_measure_tensor(&tensor, &bytes, error) || json_array_size(offsets) != 2 ||
         !th_json_count(json_array_get(offsets, 1), INT64_MAX, &end) ||
         !th_json_count(json_array_get(offsets, 0), end, &begin) ||
         (uint64_t)(end - begin) != bytes) {
@@ -170,27 +236,35 @@ static bool check_coverage(th_tensors *tensors, uint64_t data_bytes, th_error *e
     return covered == data_bytes || th_set_error(error, "it has bytes after its last tensor");
 }
 
-static bool read_checksums(const char *text, th_tensors *tensors) {
-    bool valid = strlen(text) == tensors->count * CRC_DIGITS;
-    for (size_t i = 0; valid && i < tensors->count; i++) {
-        valid = th_read_crc_text(text + i * CRC_DIGITS, &tensors->items[i].crc);
+static bool read_checksums(const json_t *metadata, th_tensors *tensors) {
+    const char *text = th_json_get_text(metadata, CHECKSUMS);
+    const char *size = th_json_get_text(metadata, BLOCK_BYTES);
+    uint64_t block_bytes = size[0] ? strtoull(size, NULL, 10) : INT64_MAX;
+    bool valid = block_bytes > 0 && block_bytes <= INT64_MAX &&
+                 strlen(text) == place_checksums(tensors, block_bytes) * CRC_DIGITS &&
+                 th_safetensors_add_checksums(tensors, block_bytes);
+    for (size_t i = 0; valid && i < TH_ITEM_COUNT(uint32_t, tensors->crcs); i++) {
+        valid = th_read_crc_text(text + i * CRC_DIGITS, &TH_ITEMS(uint32_t, tensors->crcs)[i]);
     }
     return valid;
 }
 
 static bool read_entries(json_t *entries, th_tensors *tensors, th_error *error) {
+    const char *sharding = th_json_get_text(json_object_get(entries, METADATA), SHARDING);
+    json_t *places = th_json_parse(sharding, strlen(sharding), 0, &(th_error){""});
     const char *name = NULL;
     json_t *entry = NULL;
+    bool ok = json_is_object(entries) || th_set_error(error, "its head is not a JSON object");
     json_object_foreach(entries, name, entry) {
-        if (strcmp(name, METADATA) != 0 && !read_entry(name, entry, tensors, error)) {
-            return false;
-        }
+        ok = ok && (strcmp(name, METADATA) == 0 ||
+                    read_entry(name, entry, json_object_get(places, name), tensors, error));
     }
-    return json_is_object(entries) || th_set_error(error, "its head is not a JSON object");
+    json_decref(places);
+    return ok;
 }
 
 bool th_safetensors_read_head(const char *head, uint64_t head_bytes, uint64_t file_bytes,
-                              th_tensors *tensors, bool *has_checksums, th_error *error) {
+                              th_tensors *tensors, th_error *error) {
     json_t *entries = th_json_parse(head + LENGTH_BYTES, head_bytes - LENGTH_BYTES, 0, error);
     if (!entries) {
         return th_set_error(error, "its head is not JSON (%s)", error->message);
@@ -198,9 +272,11 @@ bool th_safetensors_read_head(const char *head, uint64_t head_bytes, uint64_t fi
     bool ok = read_entries(entries, tensors, error) &&
               check_coverage(tensors, file_bytes - head_bytes, error);
     th_tensors_sort_by_name(tensors);
-    const char *checksums = th_json_get_text(json_object_get(entries, METADATA), CHECKSUMS);
     /* A program that edits the tensors may carry the metadata over, but not our padding. */
-    *has_checksums = ok && head_bytes % TH_BLOCK_BYTES == 0 && read_checksums(checksums, tensors);
+    if (!ok || head_bytes % TH_BLOCK_BYTES != 0 ||
+        !read_checksums(json_object_get(entries, METADATA), tensors)) {
+        tensors->block_bytes = 0;
+    }
     json_decref(entries);
     return ok;
 }

@@ -101,7 +101,7 @@ bool th_option_given(const th_option *option, const th_options *given, th_buffer
         th_buffer_add_text(text, value ? value : "");
         return value;
     }
-    if (is_integer(option)) {
+    if (is_integer(option) || option->type == TH_TYPE_SWITCH) {
         int64_t value = FIELD(int64_t, option, given);
         bool is_none = value == TH_NONE && option->offset == offsetof(th_options, keep_every);
         th_buffer_print(text, is_none ? "none" : "%lld", value == TH_NONE ? 0 : (long long)value);
@@ -228,6 +228,12 @@ bool th_option_set(const th_option *option, th_options *resolved, const char *te
         FIELD(double, option, resolved) = TH_UNSET;
         return !text || th_read_real(text, &FIELD(double, option, resolved), error);
     }
+    if (option->type == TH_TYPE_SWITCH) {
+        bool is_on = false;
+        bool ok = set_flag(&is_on, text, error);
+        FIELD(int64_t, option, resolved) = is_on;
+        return ok;
+    }
     return set_flag(&FIELD(bool, option, resolved), text, error);
 }
 
@@ -238,6 +244,8 @@ bool th_option_json(const th_option *option, const th_options *resolved, th_buff
         th_buffer_print(json, "%lld", (long long)FIELD(int64_t, option, resolved));
     } else if (option->type == TH_TYPE_REAL && FIELD(double, option, resolved) >= 0) {
         add_real(json, FIELD(double, option, resolved));
+    } else if (option->type == TH_TYPE_SWITCH) {
+        th_buffer_add_text(json, FIELD(int64_t, option, resolved) ? "true" : "false");
     } else if (option->type == TH_TYPE_FLAG) {
         th_buffer_add_text(json, FIELD(bool, option, resolved) ? "true" : "false");
     } else {

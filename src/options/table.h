@@ -15,6 +15,7 @@ typedef enum th_option_type {
     TH_TYPE_COUNT,
     TH_TYPE_SIZE,
     TH_TYPE_REAL,
+    TH_TYPE_SWITCH,
     TH_TYPE_FLAG,
     TH_TYPE_COMM,
     TH_TYPE_CLOCK

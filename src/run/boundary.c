@@ -292,6 +292,7 @@ bool th_end_step(th_run *run) {
         return run->phase < TH_ENDED;
     }
     bool is_step = run->loop.iteration == TH_ADVANCES;
+    th_fence(run);
     th_wind_up_interludes(run);
     run->progress.elapsed_ns = th_now(run);
     (is_step ? complete_step : withdraw_iteration)(run);

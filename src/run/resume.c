@@ -2,6 +2,7 @@
  * lets it. */
 #include "checkpoint/forecast.h"
 #include "control/topology.h"
+#include "formats/index.h"
 #include "logs/rewind.h"
 #include "run/run.h"
 
@@ -85,6 +86,13 @@ static void announce(th_run *run, const th_choice *choice) {
                  choice->own ? dir : "", path + (choice->own ? strlen(settings->folder.text) : 0));
     } else if (path[0]) {
         th_print(run, "starting with the weights of %s", path);
+    }
+    const char *differing = th_index_first_differing(run->saver.saved.index, NULL);
+    if (choice->resumed && differing && run->saver.saved.ranks != run->group.ranks) {
+        th_print(run,
+                 "some state differed between the %lld ranks that saved it, such as \"%s\"; "
+                 "every rank goes on with that of rank 0",
+                 (long long)run->saver.saved.ranks, differing);
     }
     if (choice->start_is_spent) {
         th_print(run,
@@ -172,7 +180,7 @@ static bool check_ranks_match(th_run *run, th_error *error) {
 }
 
 static bool load(th_run *run, th_choice *choice, th_error *error) {
-    th_loader loader = {&run->settings, &run->state, &run->group};
+    th_loader loader = {&run->settings, &run->state, &run->group, &run->saver.frozen};
     bool ok = !th_has_failed(&run->requests, error) &&
               th_timers_remember(&run->timers, &run->memory, error);
     return th_all_succeeded(&run->group, ok, error) && check_ranks_match(run, error) &&

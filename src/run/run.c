@@ -170,7 +170,6 @@ static void connect_parts(th_run *run) {
     run->saver = (th_saver){.settings = settings,
                             .state = &run->state,
                             .incidents = &run->incidents,
-                            .topology = &run->topology,
                             .memory = &run->memory,
                             .group = &run->group,
                             .logs = &run->logs};

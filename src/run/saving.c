@@ -92,6 +92,7 @@ static void start_save(th_run *run, bool periodic) {
                            .periodic = periodic,
                            .as_finished = has_finished(run),
                            .prunes = progress->steps_done > 0,
+                           .goes_on = !run->decided,
                            .score = score_of(run)};
     if (order.as_finished) { /* a launch that goes on from here was asked to */
         run->loop.left.loop = 0;
@@ -166,6 +167,18 @@ void th_continue_saving(th_run *run, bool savers_idle, bool periodic) {
     }
 }
 
+bool th_needs_fence(const th_run *run) {
+    return th_saver_is_copying(&run->saver) && run->phase != TH_INERT;
+}
+
+void th_fence(th_run *run) {
+    if (th_needs_fence(run)) {
+        int64_t began_ns = th_now(run);
+        th_saver_fence(&run->saver);
+        th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
+    }
+}
+
 static bool needs_closing_save(th_run *run) {
     const th_saver *saver = &run->saver;
     bool is_saved = saver->saved_step == run->progress.step;
@@ -188,6 +201,11 @@ void th_conclude_saving(th_run *run, bool periodic) {
         int64_t save_began_ns = th_now(run);
         start_save(run, periodic);
         th_saver_wait(saver);
+        if (saver->failure.message[0] && !saver->saved_in_doubt &&
+            th_on_any_rank(&run->group, !saver->left_behind && saver->snapshot.link_step >= 0)) {
+            start_save(run, periodic); /* this time it writes the frozen weights */
+            th_saver_wait(saver);
+        }
         if (saver->failure.message[0]) {
             th_decide_failure(run, TH_BY_ERROR, saver->failure.message);
         } else {

@@ -11,6 +11,7 @@
 
 enum {
     PAGE_BYTES = 4096,
+    HUGE_PAGE_BYTES = 2 << 20,
     MAX_FIGURES_BYTES = 1 << 20
 };
 
@@ -123,6 +124,13 @@ char *th_map_warm(size_t bytes) {
         ((volatile char *)memory)[offset] = 0;
     }
     return memory;
+}
+
+void th_prefer_huge_pages(void *memory, size_t bytes) {
+    size_t head = -(uintptr_t)memory % PAGE_BYTES;
+    if (bytes >= head + HUGE_PAGE_BYTES) {
+        madvise((char *)memory + head, (bytes - head) / PAGE_BYTES * PAGE_BYTES, MADV_HUGEPAGE);
+    }
 }
 
 void th_unmap(char *memory, size_t bytes) {

@@ -22,6 +22,9 @@ bool th_read_figure(const char *path, const char *key, uint64_t *value);
 char *th_map_warm(size_t bytes);
 void th_unmap(char *memory, size_t bytes);
 
+/* For memory that is about to be written for the first time, which then faults in faster. */
+void th_prefer_huge_pages(void *memory, size_t bytes);
+
 /* As memcpy, for a copy that won't be read soon: large ones leave the processor's cache alone. */
 void th_copy_past_cache(char *destination, const char *source, size_t bytes);
 

@@ -26,11 +26,10 @@ CASE(scalar_record_has_the_bytes_that_tensorboard_writes) {
 static bool reads_head(const char *json, uint64_t data_bytes, th_error *error) {
     th_buffer head = {0};
     th_tensors tensors = {0};
-    bool has_checksums = false;
     th_buffer_add(&head, &(uint64_t){strlen(json)}, 8);
     th_buffer_add_text(&head, json);
-    bool ok = th_safetensors_read_head(head.data, head.length, head.length + data_bytes, &tensors,
-                                       &has_checksums, error);
+    bool ok =
+        th_safetensors_read_head(head.data, head.length, head.length + data_bytes, &tensors, error);
     th_tensors_free(&tensors);
     th_buffer_free(&head);
     return ok;
@@ -73,19 +72,20 @@ CASE(safetensors_heads_are_checked_before_use) {
 }
 
 static th_buffer manifest_text(const char *log_name) {
-    th_file_seal seals[2] = {{10, 1}, {20, 2}};
+    th_data_file files[] = {{.kind = TH_STATE_FILE, .seal = {4096, 0xABCDEF01}},
+                            {.kind = TH_FROZEN_FILE, .seal = {10, 1}, .twin_step = 3},
+                            {.kind = TH_RANK_FILE, .rank = 1, .seal = {20, 2}}};
     th_manifest manifest = {
+        .version = TH_FORMAT_VERSION,
         .point = {.step = 7, .hook_memory = json_object(), .logs = {.count = 1}},
         .ranks = 2,
-        .state = {4096, 0xABCDEF01},
-        .rank_files = seals,
         .scores = json_pack("{s:f}", "eval/loss", 0.1),
         .run = json_object()};
     snprintf(manifest.point.logs.items[0].name, sizeof manifest.point.logs.items[0].name, "%s",
              log_name);
     th_buffer text = {0};
+    th_buffer_add(&manifest.files, files, sizeof files);
     th_manifest_write(&text, &manifest);
-    manifest.rank_files = NULL;
     th_manifest_free(&manifest);
     return text;
 }
@@ -95,8 +95,8 @@ static th_verdict verdict_on(th_buffer *text) {
     th_error error;
     th_verdict verdict = th_manifest_read(text->data, text->length, &manifest, &error);
     if (verdict == TH_SOUND) {
-        assert_int_equal(manifest.state.head_crc, 0xABCDEF01);
-        assert_int_equal(manifest.rank_files[1].bytes, 20);
+        assert_int_equal(th_find_data_file(&manifest, TH_STATE_FILE, 0)->seal.head_crc, 0xABCDEF01);
+        assert_int_equal(th_find_data_file(&manifest, TH_RANK_FILE, 1)->seal.bytes, 20);
         assert_true(json_real_value(json_object_get(manifest.scores, "eval/loss")) == 0.1);
     }
     th_manifest_free(&manifest);

@@ -222,11 +222,10 @@ CASE(a_save_goes_through_its_stages_and_is_read_back) {
     th_saver saver = {.settings = &given.settings,
                       .state = &kept,
                       .incidents = &given.incidents,
-                      .topology = &TH_TOPOLOGY(),
                       .memory = &given.memory,
                       .group = &given.group,
                       .logs = &given.logs};
-    th_loader loader = {&given.settings, &kept, &given.group};
+    th_loader loader = {&given.settings, &kept, &given.group, &saver.frozen};
     th_choice choice = {0};
     assert_true(th_state_keep(&kept, &TH_TENSOR(.name = "weight", .data = &weight, .dtype = TH_F64),
                               &given.error));

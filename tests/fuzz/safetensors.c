@@ -7,9 +7,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     th_tensors tensors = {0};
     th_error error;
     uint64_t head_bytes = 0;
-    bool has_checksums = false;
     if (size >= 8 && th_safetensors_head_bytes(file, size, &head_bytes, &error) &&
-        th_safetensors_read_head(file, head_bytes, size, &tensors, &has_checksums, &error)) {
+        th_safetensors_read_head(file, head_bytes, size, &tensors, &error)) {
         require(th_tensors_bytes(&tensors) == size - head_bytes);
         for (const th_stored *each = tensors.items;
              tensors.count > 0 && each < tensors.items + tensors.count; each++) {

@@ -16,7 +16,7 @@ static const struct {
     {"Length of the run and of an epoch", {"more_steps", "steps_per_epoch", "drop_last"}},
     {"Evaluation and early stopping",
      {"best_metric", "patience", "min_delta", "eval_first", "samples_every"}},
-    {"Saving checkpoints", {"keep_last", "keep_best", "keep_every", "snapshot_mib"}},
+    {"Saving checkpoints", {"keep_last", "keep_best", "keep_every", "keep_frozen", "snapshot_mib"}},
     {"Rolling back and fine-tuning",
      {"allow_changes", "start_from", "weights_from", "weights_skip", "read_only"}},
     {"Logs and the console",
