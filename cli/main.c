@@ -5,9 +5,10 @@
 
 #include "command.h"
 
-static const command *const commands[] = {
-    &run_command,    &stop_command,   &save_command, &status_command, &watch_command,
-    &report_command, &export_command, &send_command, &verify_command, &weights_command, &test_resume_command};
+static const command *const commands[] = {&run_command,     &stop_command,       &save_command,
+                                          &status_command,  &watch_command,      &report_command,
+                                          &export_command,  &send_command,       &verify_command,
+                                          &weights_command, &test_resume_command};
 
 static int print_overview(FILE *out, int code) {
     fprintf(

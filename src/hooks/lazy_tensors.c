@@ -51,7 +51,8 @@ static bool check(void *user, const th_tensor *tensors, size_t count, th_origin 
     snprintf(error->message, sizeof error->message, "the file has %s; %s",
              is_there ? "it with another type or shape" : "no such tensor",
              origin == TH_FROM_WEIGHTS || origin == TH_FROM_PLAIN_WEIGHTS
- ? "name it in weights_skip to leave it as it is" : "use the program that wrote it, or another dir");
+                 ? "name it in weights_skip to leave it as it is"
+                 : "use the program that wrote it, or another dir");
     return false;
 }
 
@@ -99,7 +100,8 @@ void th_keep_lazy(th_run *run, const th_tensor *tensor, void *pointer) {
     self->tensor.name = "";
     self->pointer = pointer;
     self->was_given = memory_of(self) != NULL;
-    th_provide(run, &TH_PROVIDER(.name = tensor->name, .user = self, .list = list,
-                                 .restore = restore, .per_rank = tensor->per_rank,
-                                 .training_only = tensor->training_only, .check = check, .read = read_values));
+    th_provide(run,
+               &TH_PROVIDER(.name = tensor->name, .user = self, .list = list, .restore = restore,
+                            .per_rank = tensor->per_rank, .training_only = tensor->training_only,
+                            .check = check, .read = read_values));
 }
