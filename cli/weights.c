@@ -50,8 +50,7 @@ static bool list_weights(const th_offer *offer, th_tensors *weights, th_error *e
         if (strcmp(tensor.name, STRUCTURE) == 0 && !check_is_plain(&tensor, offer->prefix, error)) {
             return false;
         }
-        const char *last = strrchr(tensor.name, '/');
-        if (tensor.left_out || strcmp(last ? last + 1 : tensor.name, STRUCTURE) == 0) {
+        if (tensor.left_out || th_is_note(tensor.name)) {
             continue;
         }
         if (!tensor.name[0]) { /* a lone tensor has the name that it was kept under */

@@ -1,5 +1,7 @@
 #include "boundary.h"
 
+#include "callbacks.h"
+
 static th_run *run_outside_hooks(PyObject *self) {
     th_run *run = use_run(self);
     if (run && ((core *)self)->waits > 0) {
@@ -12,6 +14,9 @@ static th_run *run_outside_hooks(PyObject *self) {
 /* What providers listed had to stay alive for a save, and must not pin memory after it. */
 static void release_listed(core *own) {
     if (PyDict_Size(own->listed) > 0) {
+        if (th_needs_fence(own->run)) {
+            Py_XDECREF(call_adapter(own, "_guard_late_tensors", "()"));
+        }
         PyDict_Clear(own->listed);
     }
 }
@@ -39,8 +44,15 @@ static PyObject *answer(bool goes_on) {
     return !goes_on && PyErr_Occurred() ? NULL : PyBool_FromLong(goes_on);
 }
 
+/* Tensors that are copied late must be guarded before a hook of the next step can touch them. */
+static bool next_unless_late(th_run *run) {
+    return th_end_step(run) && (th_needs_fence(run) || th_begin_step(run));
+}
+
 PyObject *core_next(PyObject *self) {
-    return cross(self, th_next) ? PyLong_FromLongLong(th_step(((core *)self)->run)) : NULL;
+    bool goes_on = cross(self, next_unless_late) &&
+                   (th_in_step(((core *)self)->run) || cross(self, th_begin_step));
+    return goes_on ? PyLong_FromLongLong(th_step(((core *)self)->run)) : NULL;
 }
 
 METHOD(core_advance) {

@@ -58,12 +58,12 @@ class TuningHook:
     def note_load(self, optimizer: Any) -> None:
         self.loaded.add(id(optimizer))
 
-    def built_now(self) -> dict[str, Snapshot]:
+    def settings_in(self, field: str) -> dict[str, Snapshot]:
         """Shared state is rank 0's, and so are its settings."""
-        shared = [kept.built for kept in self.kept.values() if not kept.per_rank]
+        shared = [getattr(kept, field) for kept in self.kept.values() if not kept.per_rank]
         if self.comm and self.comm.ranks > 1:
             shared = json.loads(self.comm.text_of_first(dump(shared)))
-        return decoded([*(kept.built for kept in self.kept.values()), *shared])
+        return decoded([*(getattr(kept, field) for kept in self.kept.values()), *shared])
 
     def family_of(self, name: str) -> dict[str, Any]:
         """An optimiser, and then all that schedules it."""
@@ -80,8 +80,8 @@ class TuningHook:
         }
 
     def ready(self, run: Any) -> None:
-        built = self.built_now()
-        before = built | decoded(kept.built_before for kept in self.kept.values())
+        built = self.settings_in("built")
+        before = built | self.settings_in("built_before")
         for name, part in self.parts.items():
             family = self.family_of(name) if is_optimizer(part) else {}
             if any(hyperparameters(before[key]) != hyperparameters(built[key]) for key in family):

@@ -35,8 +35,12 @@ static const char *remedy(const load *self) {
     return self->weights_only ? "name it in weights_skip to leave it as it is" : REMEDY;
 }
 
-static bool lacks(const load *self, const char *name, th_error *error) {
-    return th_set_error(error, "%s has no tensor \"%.300s\"; %s", self->reader->path.text, name,
+static const char *place(const load *self, bool per_rank) {
+    return per_rank ? self->reader->path.text : th_source_place(&self->source);
+}
+
+static bool lacks(const load *self, const char *name, bool per_rank, th_error *error) {
+    return th_set_error(error, "%s has no tensor \"%.300s\"; %s", place(self, per_rank), name,
                         remedy(self));
 }
 
@@ -44,12 +48,13 @@ static bool match_kept(load *self, const th_tensor *tensor, th_error *error) {
     const th_stored *saved = th_tensors_find(&self->source.tensors, tensor->name);
     th_tensor whole = th_whole_of(tensor);
     if (!saved) {
-        return lacks(self, tensor->name, error);
+        return lacks(self, tensor->name, tensor->per_rank, error);
     }
     if (!th_same_form(&saved->tensor, &whole)) {
         return th_set_error(error, "tensor \"%.300s\" is %s in %s, and %s in the program; %s",
                             tensor->name, th_describe_form(&saved->tensor).text,
-                            self->reader->path.text, th_describe_form(&whole).text, remedy(self));
+                            place(self, tensor->per_rank), th_describe_form(&whole).text,
+                            remedy(self));
     }
     return saved->tensor.left_out || th_buffer_add(&self->parts, tensor, sizeof *tensor) ||
            th_set_error(error, "no memory for the list of tensors");
@@ -64,7 +69,7 @@ static bool match_provider(const load *self, th_offer *offer, th_error *error) {
     bool may_be_new = !provider->check && offer->tensors.length == 0;
     for (size_t i = 0; ok && may_be_new && i < offer->listed.count; i++) {
         const char *name = offer->listed.items[i].tensor.name;
-        ok = !wants(self, name, false, false) || lacks(self, name, error);
+        ok = !wants(self, name, false, false) || lacks(self, name, provider->per_rank, error);
     }
     return ok;
 }
@@ -92,7 +97,7 @@ static bool check_all_is_kept(const load *self, th_error *error) {
             (th_index_is_sharded(index, name) ? *anywhere++ > 0
                                               : is_kept(self->loader->state, name)) ||
             th_set_error(error, "%s has a tensor \"%.300s\" that the program doesn't keep; " REMEDY,
-                         self->reader->path.text, name);
+                         place(self, saved->items[i].tensor.per_rank), name);
     }
     th_buffer_free(&sharded);
     return ok;
@@ -176,7 +181,8 @@ static th_verdict hand_over(const load *self, bool (*step)(th_offer *offer, th_e
         bool is_idle = self->weights_only && !offer->provider->check && offer->tensors.length == 0;
         th_error refusal;
         if (!is_idle && !step(offer, &refusal) && ok) {
-            ok = th_set_error(error, "%s: %s", self->reader->path.text, refusal.message);
+            ok = th_set_error(error, "%s: %s", place(self, offer->provider->per_rank),
+                              refusal.message);
         }
     }
     return agree(self, ok, error);
@@ -225,14 +231,14 @@ static th_verdict finish(load *self, th_verdict verdict, th_error *error) {
 /* On another number of ranks. */
 
 /* Whether the ranks that saved had different tensors at or below that name. */
-static bool differed(const load *self, const char *name) {
+static bool differed(const load *self, const char *name, bool counts_notes) {
     for (size_t i = 0; i < self->source.tensors.count; i++) {
         const th_tensor *tensor = &self->source.tensors.items[i].tensor;
         if (tensor->per_rank && th_name_below(name, tensor->name)) {
             return true;
         }
     }
-    return th_index_first_differing(self->reader->manifest.index, name);
+    return th_index_first_differing(self->reader->manifest.index, name, counts_notes);
 }
 
 /* A program that only reads gets the per-rank state of its own rank, if there was such a rank. */
@@ -242,7 +248,7 @@ static bool check_may_rescale(const load *self, const char *name, bool per_rank,
     int64_t ranks = self->reader->manifest.ranks;
     bool fits = loader->settings->options.read_only
                     ? !per_rank || loader->group->rank < ranks
-                    : !per_rank && !(training_only && differed(self, name));
+                    : !per_rank && !(training_only && differed(self, name, false));
     return fits ||
            th_set_error(error,
                         "%s has per-rank state of %lld ranks for \"%.300s\", and this "
@@ -259,7 +265,7 @@ static th_verdict rescale_offer(load *self, th_offer *offer, th_error *error) {
                    ? TH_SOUND
                    : TH_UNUSABLE;
     }
-    if (!differed(self, provider->name)) {
+    if (!differed(self, provider->name, true)) {
         return TH_SOUND;
     }
     offer->origin = TH_FROM_OTHER_RANKS;

@@ -31,11 +31,6 @@ void th_offer_collect(th_offer *offer, const char *skipped) {
     }
 }
 
-static bool is_note(const char *name) {
-    const char *slash = strrchr(name, '/');
-    return *(slash ? slash + 1 : name) == '.';
-}
-
 /* Narrows each tensor that the provider lists as a shard to that shard. */
 static bool take_present_shards(th_offer *offer, th_error *error) {
     th_tensors *listed = &offer->listed;
@@ -69,7 +64,7 @@ bool th_offer_fetch(th_offer *offer, th_error *error) {
     th_buffer parts = {0};
     for (size_t i = 0; ok && i < TH_ITEM_COUNT(th_tensor, offer->tensors); i++) {
         th_tensor *tensor = &TH_ITEMS(th_tensor, offer->tensors)[i];
-        if (!tensor->left_out && (!reads_itself || is_note(tensor->name))) {
+        if (!tensor->left_out && (!reads_itself || th_is_note(tensor->name))) {
             tensor->data = th_allocate_owned(&offer->memory, th_tensor_bytes(tensor));
             ok = (tensor->data && th_buffer_add(&parts, tensor, sizeof *tensor)) ||
                  th_set_error(error, "no memory to read tensor \"%.300s\"", tensor->name);

@@ -308,7 +308,7 @@ static void begin_writing(th_saver *saver) {
     saver->manifest.index = snapshot->plan.index;
     snapshot->plan.index = NULL;
     bool has_part = !ready || snapshot->file_count > 0 || snapshot->plan.awaited.length > 0;
-    saver->commits_alone = !th_on_any_rank(group, group->rank > 0 && has_part);
+    saver->commits_alone = !th_on_any_rank(group, group->rank > 0 && has_part) && !group->broken;
     saver->stage = saver->commits_alone ? TH_SAVE_COMMITTING : TH_SAVE_WRITING;
     if (ready) {
         take_snapshot(saver);

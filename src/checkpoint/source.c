@@ -364,6 +364,13 @@ th_verdict th_source_check_files(th_source *source, int64_t first, int64_t strid
     return verdict;
 }
 
+const char *th_source_place(const th_source *source) {
+    bool is_one =
+        TH_ITEM_COUNT(th_state_file *, source->whole_files) == 1 && !manifest_of(source)->index;
+    return is_one ? TH_ITEMS(th_state_file *, source->whole_files)[0]->path.text
+                  : source->reader->path.text;
+}
+
 void th_source_close(th_source *source) {
     for (size_t i = 0; i < source->file_count; i++) {
         if (source->files[i]) {

@@ -38,6 +38,9 @@ th_verdict th_source_add_others(th_source *source, const char *prefix, th_error 
 /* Opens the files of every `stride`th rank from `first`, to find one that is missing or cut. */
 th_verdict th_source_check_files(th_source *source, int64_t first, int64_t stride, th_error *error);
 
+/* For messages: the file that has all shared tensors if there is one, or else the checkpoint. */
+const char *th_source_place(const th_source *source);
+
 void th_source_close(th_source *source);
 
 #endif

@@ -62,11 +62,11 @@ bool th_index_is_differing(const json_t *index, const char *name) {
     return json_object_get(json_object_get(index, "differing"), name);
 }
 
-const char *th_index_first_differing(const json_t *index, const char *prefix) {
+const char *th_index_first_differing(const json_t *index, const char *prefix, bool counts_notes) {
     const char *name = NULL;
     json_t *mark = NULL;
     json_object_foreach(json_object_get(index, "differing"), name, mark) {
-        if (!prefix || th_name_below(prefix, name)) {
+        if ((!prefix || th_name_below(prefix, name)) && (counts_notes || !th_is_note(name))) {
             return name;
         }
     }

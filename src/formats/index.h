@@ -28,7 +28,7 @@ bool th_index_is_sharded(const json_t *index, const char *name);
 bool th_index_is_differing(const json_t *index, const char *name);
 
 /* The first differing tensor below `prefix`, or any with NULL. NULL if there is none. */
-const char *th_index_first_differing(const json_t *index, const char *prefix);
+const char *th_index_first_differing(const json_t *index, const char *prefix, bool counts_notes);
 
 /* They add whole tensors: the first as `frozen` where that is so, the second as `left_out`, with
  * their fingerprints. */

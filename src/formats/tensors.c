@@ -203,6 +203,11 @@ const char *th_name_below(const char *prefix, const char *name) {
     return name + length + (name[length] == '/');
 }
 
+bool th_is_note(const char *name) {
+    const char *slash = strrchr(name, '/');
+    return *(slash ? slash + 1 : name) == '.';
+}
+
 static int by_name(const void *left, const void *right) {
     return strcmp(((const th_stored *)left)->tensor.name, ((const th_stored *)right)->tensor.name);
 }

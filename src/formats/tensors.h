@@ -73,6 +73,9 @@ th_stored *th_tensors_add(th_tensors *list, const char *prefix, const th_tensor 
 /* The reverse: what follows the prefix in a stored name, or NULL if the name is not below it. */
 const char *th_name_below(const char *prefix, const char *name);
 
+/* Whether it is a provider's note on its other tensors: the name's last part starts with a dot. */
+bool th_is_note(const char *name);
+
 void th_tensors_sort_by_name(th_tensors *list);
 
 /* In a list that is sorted by name. */

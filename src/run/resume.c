@@ -87,7 +87,7 @@ static void announce(th_run *run, const th_choice *choice) {
     } else if (path[0]) {
         th_print(run, "starting with the weights of %s", path);
     }
-    const char *differing = th_index_first_differing(run->saver.saved.index, NULL);
+    const char *differing = th_index_first_differing(run->saver.saved.index, NULL, false);
     if (choice->resumed && differing && run->saver.saved.ranks != run->group.ranks) {
         th_print(run,
                  "some state differed between the %lld ranks that saved it, such as \"%s\"; "
@@ -238,7 +238,7 @@ bool th_restore_again(th_run *run) {
         return th_request_failure(&run->requests,
                                   "th_restore_again comes too late; call it before the first step");
     }
-    th_loader loader = {&run->settings, &run->state, &run->group};
+    th_loader loader = {&run->settings, &run->state, &run->group, &run->saver.frozen};
     th_checkpoint_reader reader = {0};
     th_error error = {""};
     th_enter(run, TH_RESTORING);

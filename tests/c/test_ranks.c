@@ -1,77 +1,16 @@
-/* Ranks as threads, on a communicator filled in by hand as a user of NCCL would. */
+/* What ranks agree on. */
 #include <pthread.h>
 #include <unistd.h>
 
 #include "harness.h"
+#include "thread_ranks.h"
 
 enum {
     RANKS = 4
 };
 
-static pthread_barrier_t barrier;
-static const void *offered[RANKS];
-static void (*rank_body)(void);
-static _Thread_local int rank;
-static _Thread_local th_comm comm;
-
-static bool all_gather(void *user, const void *mine, void *all, size_t bytes) {
-    (void)user;
-    offered[rank] = mine;
-    pthread_barrier_wait(&barrier);
-    for (size_t i = 0; i < RANKS; i++) {
-        memcpy((char *)all + i * bytes, offered[i], bytes);
-    }
-    pthread_barrier_wait(&barrier);
-    return true;
-}
-
-static bool all_reduce(void *user, double *values, size_t count, th_reduction reduction) {
-    double *all = calloc(RANKS * count, sizeof(double));
-    all_gather(user, values, all, count * sizeof(double));
-    for (size_t i = 0; i < count; i++) {
-        values[i] = all[i];
-        for (size_t other = 1; other < RANKS; other++) {
-            double value = all[other * count + i];
-            values[i] = reduction == TH_SUM ? values[i] + value : fmax(values[i], value);
-        }
-    }
-    free(all);
-    return true;
-}
-
-static bool broadcast(void *user, void *data, size_t bytes, int root) {
-    (void)user;
-    offered[rank] = data;
-    pthread_barrier_wait(&barrier);
-    if (rank != root) {
-        memcpy(data, offered[root], bytes);
-    }
-    pthread_barrier_wait(&barrier);
-    return true;
-}
-
-static void *run_rank(void *number) {
-    rank = *(int *)number;
-    comm = TH_COMM(.rank = rank, .ranks = RANKS, .all_reduce = all_reduce, .broadcast = broadcast,
-                   .all_gather = all_gather);
-    rank_body();
-    return NULL;
-}
-
 static void on_all_ranks(void (*body)(void)) {
-    pthread_t threads[RANKS];
-    int numbers[RANKS] = {0, 1, 2, 3};
-    setenv("CMOCKA_TEST_ABORT", "1", 1); /* a failed check can't jump out of another thread */
-    rank_body = body;
-    pthread_barrier_init(&barrier, NULL, RANKS);
-    for (int i = 0; i < RANKS; i++) {
-        pthread_create(&threads[i], NULL, run_rank, &numbers[i]);
-    }
-    for (int i = 0; i < RANKS; i++) {
-        pthread_join(threads[i], NULL);
-    }
-    pthread_barrier_destroy(&barrier);
-    unsetenv("CMOCKA_TEST_ABORT");
+    on_ranks(RANKS, body);
 }
 
 static void count_epochs(void) {

@@ -135,7 +135,7 @@ CASE(a_changed_model_is_named_and_nothing_is_touched) {
     const char *message = failure_with(
         TH_TENSOR(.name = "weight", .dtype = TH_F64, .ndim = 1, .shape = {2}, .data = data), NULL);
     assert_has(message, "tensor \"weight\" is F64 [] in ");
-    assert_has(message, "step-0000000002, and F64 [2] in the program");
+    assert_has(message, "step-0000000002/state.safetensors, and F64 [2] in the program");
     assert_has(failure_with(TH_TENSOR(.name = "weight", .dtype = TH_I64, .data = data), NULL),
                "I64 [] in the program");
     assert_has(failure_with(same, &TH_BLOB("new", data, 1)), "has no tensor \"new\"");

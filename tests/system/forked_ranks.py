@@ -10,9 +10,12 @@ import sys
 from jobs import ROOT, environment
 
 TRAINER = str(ROOT / "tests/programs/torch_trainer.py")
+SHARDED_TRAINER = str(ROOT / "tests/programs/sharded_trainer.py")
 PATIENCE_SECONDS = 60
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["torch", "torch._dynamo", "trainhooks"])
+FORKS.set_forkserver_preload(
+    ["torch", "torch._dynamo", "torch.distributed.fsdp", "torch.distributed.optim", "trainhooks"]
+)
 
 
 def be_rank(program, settings, variables, output):
@@ -59,6 +62,12 @@ class Ranks:
 
     def codes(self):
         return [process.exitcode for process in self.processes]
+
+    def wait(self, code):
+        for process in self.processes:
+            process.join(PATIENCE_SECONDS)
+        assert self.codes() == [code] * len(self.processes), self.err
+        return self
 
     def kill(self):
         for process in self.processes:

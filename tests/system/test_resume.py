@@ -197,9 +197,9 @@ def test_a_later_format_or_a_read_error_is_no_reason_to_fall_back(job):
         assert f"can't read {job.checkpoint(6) / name}: Input/output error" in launch.err
         assert job.files() == before
     manifest = job.checkpoint(6) / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
     before = job.files()
-    assert f"{manifest} can't be used: it has format version 2" in job.run(code=1).err
+    assert f"{manifest} can't be used: it has format version 3" in job.run(code=1, max_steps=9).err
     assert job.files() == before
 
 
