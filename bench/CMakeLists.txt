@@ -10,6 +10,7 @@ endfunction()
 trainhooks_benchmark(step_cost trainhooks::trainhooks)
 trainhooks_benchmark(checkpoint_cost trainhooks::trainhooks)
 trainhooks_benchmark(agreement_cost trainhooks::mpi)
+trainhooks_benchmark(plan_scale trainhooks_internal)
 trainhooks_benchmark(scaling trainhooks::trainhooks)
 trainhooks_benchmark(example_cost trainhooks::trainhooks)
 

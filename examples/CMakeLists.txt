@@ -7,6 +7,11 @@ endfunction()
 trainhooks_example(minimal minimal.c)
 trainhooks_example(custom_hook custom_hook.c)
 
+if(MPI_C_FOUND)
+  trainhooks_example(sharded_optimizer sharded_optimizer.c)
+  target_link_libraries(sharded_optimizer PRIVATE trainhooks::mpi)
+endif()
+
 include(CheckLanguage)
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER AND NOT TRAINHOOKS_SANITIZE)

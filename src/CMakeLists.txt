@@ -24,7 +24,7 @@ function(trainhooks_libraries name file)
                           LINKER_LANGUAGE C)
     target_include_directories(${target} PUBLIC ${public_headers})
   endforeach()
-  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
+  set_target_properties(trainhooks_${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
   # The library's calls to itself are direct, and it stays loaded since fork handlers point into it.
   target_link_options(trainhooks_${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 endfunction()

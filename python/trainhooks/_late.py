@@ -22,7 +22,8 @@ def guarded_class(kind: type) -> type:
             guard.fence()
         return call(*arguments, **(named or {}))
 
-    return type(kind.__name__, (kind,), {"__slots__": (), "__torch_function__": classmethod(use)})
+    members = {"__slots__": (), "__module__": __name__, "__torch_function__": classmethod(use)}
+    return type(kind.__name__, (kind,), members)
 
 
 def is_unshared(value: Any) -> bool:

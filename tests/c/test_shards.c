@@ -179,7 +179,7 @@ static void measure_traffic(void) {
     static char values[8];
     th_run *run = open_rank(2);
     for (size_t i = 0; i < tensor_count; i++) {
-        char name[16];
+        char name[32];
         snprintf(name, sizeof name, "t%04zu", i);
         th_tensor tensor = TH_BLOB(name, values, 1 + i % 4);
         tensor.global_shape[0] = tensor.shape[0] * (size_t)ranks;

@@ -141,7 +141,7 @@ CASE(a_changed_model_is_named_and_nothing_is_touched) {
     assert_has(failure_with(same, &TH_BLOB("new", data, 1)), "has no tensor \"new\"");
     assert_has(failure_with(same, &TH_TENSOR(.name = "seed", .dtype = TH_U8, .data = data,
                                              .per_rank = true)),
-               "no per-rank state");
+               "has no tensor \"seed\"");
     th_run *run = OPEN(.max_steps = 9);
     assert_false(th_next(run));
     assert_has(close_with(run, 1), "\"weight\" that the program doesn't keep");

@@ -6,7 +6,7 @@
  *   do=X at=N     misbehave in step N             on=R          only on that rank
  *   skew=1        ranks' clocks differ            mean=1        declare the loss as a mean
  *   late=1        ranks' clocks start apart       spans=1       mark spans
- *   load=PATH     load a library after th_open
+ *   load=PATH     load a library after th_open    large=1       keep shards, late and frozen ones
  *
  * It records the variable RATE as a hyperparameter. */
 #include <dlfcn.h>
@@ -47,11 +47,17 @@ static int64_t skewed_clock(void) {
            5000000000 * world_rank();
 }
 
+enum {
+    FIXED_SIZE = 1001
+};
+
 typedef struct model {
     size_t size;
     float *weights;
     float *momentum; /* appears after the first step */
     uint64_t random;
+    float base[FIXED_SIZE];
+    float shard[FIXED_SIZE];
 } model;
 
 static bool list_momentum(void *user, th_listing *listing, th_error *error) {
@@ -97,6 +103,10 @@ static void train_step(th_run *run, model *self) {
     for (size_t i = 0; i < self->size; i += 1 + self->size / 256) {
         self->momentum[i] = 0.9F * self->momentum[i] + self->weights[i] - (float)signal / 100;
         self->weights[i] -= 0.05F * self->momentum[i];
+    }
+    th_fence(run);
+    for (size_t i = 0; setting("large", 0) && i < FIXED_SIZE; i += 10) {
+        self->shard[i] += self->weights[0] * self->base[i];
     }
     th_log(run, "loss", fabs(self->weights[0] - signal / 100));
     pause_for("step_us");
@@ -157,6 +167,19 @@ static void fail_in_hook(th_run *run, void *user) {
     }
 }
 
+static void keep_as_large_models_do(th_run *run, model *self) {
+    th_range own = th_shard(run, FIXED_SIZE);
+    for (size_t i = 0; i < FIXED_SIZE; i++) {
+        self->base[i] = (float)(i + 1) / FIXED_SIZE;
+    }
+    th_keep(run, &TH_TENSOR(.name = "base", .dtype = TH_F32, .ndim = 1, .shape = {FIXED_SIZE},
+                            .data = self->base, .frozen = true));
+    th_keep(run,
+            &TH_TENSOR(.name = "shard", .dtype = TH_F32, .ndim = 1,
+                       .shape = {(size_t)(own.end - own.begin)}, .data = self->shard + own.begin,
+                       .global_shape = {FIXED_SIZE}, .offset = {(size_t)own.begin}, .late = true));
+}
+
 static void prepare(th_run *run, model *self) {
     self->size = (size_t)setting("size", 4) + asked_to("other_shape");
     self->weights = calloc(self->size, sizeof(float));
@@ -167,6 +190,9 @@ static void prepare(th_run *run, model *self) {
     if (setting("per_rank", 0)) {
         th_keep(run, &TH_TENSOR(.name = "random", .dtype = TH_U64, .data = &self->random,
                                 .per_rank = true));
+    }
+    if (setting("large", 0)) {
+        keep_as_large_models_do(run, self);
     }
     th_provide(run, &TH_PROVIDER(.name = "optimizer", .user = self, .list = list_momentum,
                                  .restore = restore_momentum));

@@ -20,7 +20,7 @@ from pathlib import Path
 from forked_ranks import PATIENCE_SECONDS, Ranks
 from jobs import Job, fault, trainhooks, wait_for
 
-SETTINGS = ("size=20000", "per_rank=1")
+SETTINGS = ("size=20000", "per_rank=1", "large=1")
 OPTIONS = {"checkpoint_every": 7, "eval_every": 11}
 KILLS_A_RUN = 25
 
@@ -47,7 +47,7 @@ class Trial:
         found = re.search(r"resumed at step (\d+)", launch.err)
         assert int(found[1] if found else 0) == step, launch.err
 
-    def finish(self, start_step, may_have_gap=lambda launch: False):
+    def finish(self, start_step, may_have_gap=lambda launch: False, may_have_damage=False):
         last = self.newest() + 20
         launch = self.start(max_steps=last).wait(0)
         self.assert_started_from(launch, start_step)
@@ -56,7 +56,7 @@ class Trial:
         assert done.state() == twin.state()
         if not may_have_gap(launch):
             assert done.curves() == twin.curves()
-            trainhooks("verify", self.folder)
+            trainhooks("verify", done.checkpoint(last) if may_have_damage else self.folder)
 
 
 def process_of(launch, rank):
@@ -144,13 +144,25 @@ def kill_one_rank(launch, witness, chance, durations):
 
 def python_kills(trial):
     """Any one gloo rank of a PyTorch job, in its start-up, its restore, its steps or its saves."""
-    chance, job, twin = trial.chance, Job(trial.folder), Job(trial.scratch / "twin")
+    chance = trial.chance
     # With three ranks, DDP adds in the same order after a restart only if its buckets are fixed.
     settings = (f"workers={chance.choice([0, 0, 1])}", "fixed_buckets=1")
-    # Once in some hundred kills, gloo misses a death in mid-collective and waits for its time-out.
-    settings += ("timeout=15",)
     options = {"drop_last": trial.ranks > 2, "checkpoint_every": chance.choice([1, 2, 3, 5])}
     options |= {"keep_last": 1, "keep_best": chance.randrange(2)} if chance.random() < 0.75 else {}
+    kill_gloo_ranks(trial, settings, options)
+
+
+def sharded_kills(trial):
+    """The same for FSDP2 with AdamW, whose saves have shards, linked files and late copies."""
+    options = {"checkpoint_every": trial.chance.choice([1, 2]), "program": "sharded_trainer"}
+    options["keep_last"] = trial.chance.choice([1, 2, 3])
+    kill_gloo_ranks(trial, ("width=130", "frozen=1"), options)
+
+
+def kill_gloo_ranks(trial, settings, options):
+    chance, job, twin = trial.chance, Job(trial.folder), Job(trial.scratch / "twin")
+    # Once in some hundred kills, gloo misses a death in mid-collective and waits for its time-out.
+    settings += ("timeout=15",)
     witness, durations = Witness(job.folder), [0.1, 0.1, 0.15]
     for _ in range(KILLS_A_RUN):
         before = trial.newest()
@@ -184,7 +196,8 @@ def damage(trial):
         del content[place:]
     path.write_bytes(content)
     if path not in logs:
-        trial.finish(older)
+        # The best checkpoint may share a frozen file with the newest.
+        trial.finish(older, may_have_damage=path.name.startswith("frozen"))
     elif flipped:  # a resume doesn't read the logs, and only event files have checksums
         trainhooks("verify", trial.folder, code=1 if path.name.startswith("events") else None)
         trial.finish(newest, lambda _: True)
@@ -277,6 +290,7 @@ def power_cuts(trial):
 FAULTS = {
     "kills": (kills, 1000 // KILLS_A_RUN, [None, 2, None, 3, None]),
     "python_kills": (python_kills, 300 // KILLS_A_RUN, [2, 2, 2, 3]),
+    "sharded_kills": (sharded_kills, 100 // KILLS_A_RUN, [2]),
     "damage": (damage, 100, [None, 2, None, None]),
     "stalls": (stalls, 20, [None, 2]),
     "full_disk": (full_disk, 30, [None, 2, None]),

@@ -11,6 +11,7 @@ pytestmark = [pytest.mark.mpi, pytest.mark.release_build]
     [
         ("kills", 2),
         ("python_kills", 1),
+        ("sharded_kills", 1),
         ("damage", 8),
         ("stalls", 2),
         ("power_cuts", 8),

@@ -28,11 +28,13 @@ def test_it_tells_readings_that_agree_from_ones_that_do_not(job, tmp_path, util,
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "FAKE_GPUS": "A100"}
-    launch = job.spawn([*CHECK, tmp_path / "train", "--seconds=3"], env=variables).wait(code)
+    flags = ["--seconds=3", f"--torch={'none' if code else 'cpu'}"]
+    launch = job.spawn([*CHECK, tmp_path / "train", *flags], env=variables, dir="").wait(code)
+    assert launch.out.count("ok      PyTorch") == (0 if code else 4)
     assert launch.out.count("FAILED") == code and "ok      the same weights" in launch.out
 
 
 @pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
 def test_on_a_real_gpu(job):
     variables = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
-    job.spawn([*CHECK, BUILD / "examples/cuda_train"], env=variables).wait(0)
+    job.spawn([*CHECK, BUILD / "examples/cuda_train"], env=variables, dir="").wait(0)
