@@ -250,11 +250,11 @@ static bool check_may_rescale(const load *self, const char *name, bool per_rank,
                     ? !per_rank || loader->group->rank < ranks
                     : !per_rank && !(training_only && differed(self, name, false));
     return fits ||
-           th_set_error(error,
-                        "%s has per-rank state of %lld ranks for \"%.300s\", and this "
-                        "launch has %d; use that many, or take its weights to another dir "
-                        "with weights_from",
-                        self->reader->path.text, (long long)ranks, name, loader->group->ranks);
+           th_set_error(
+               error,
+               "%s has per-rank state of %lld ranks, and this launch has %d; use that many, since "
+               "\"%.300s\" differs by rank, or take its weights to another dir with weights_from",
+               self->reader->path.text, (long long)ranks, loader->group->ranks, name);
 }
 
 static th_verdict rescale_offer(load *self, th_offer *offer, th_error *error) {

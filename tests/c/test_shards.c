@@ -147,7 +147,7 @@ static void train_replicas(void) {
         statistic = 10 + rank;
     }
     assert_has(close_with(run, expected_code),
-               expected_code == TH_FAILED ? "per-rank state of 3 ranks for \"statistic\"" : "");
+               expected_code == TH_FAILED ? "since \"statistic\" differs by rank" : "");
     free(values);
 }
 
