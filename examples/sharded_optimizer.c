@@ -88,10 +88,9 @@ static void train(th_run *run) {
 
 int main(int count, char **words) {
     MPI_Init(&count, &words);
-    th_comm comm = th_mpi_comm(MPI_COMM_WORLD);
     th_run *run =
         th_open(&TH_OPTIONS(.dir = "runs/sharded", .max_epochs = 20, .dataset_size = SAMPLES,
-                            .global_batch_size = BATCH, .comm = &comm),
+                            .global_batch_size = BATCH, .comm = th_mpi_comm(MPI_COMM_WORLD)),
                 NULL);
     if (run) {
         train(run);

@@ -17,7 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from forked_ranks import PATIENCE_SECONDS, Ranks
+from forked_ranks import PATIENCE_SECONDS, SHARDED_TRAINER, Ranks
 from jobs import Job, fault, trainhooks, wait_for
 
 SETTINGS = ("size=20000", "per_rank=1", "large=1")
@@ -154,7 +154,7 @@ def python_kills(trial):
 
 def sharded_kills(trial):
     """The same for FSDP2 with AdamW, whose saves have shards, linked files and late copies."""
-    options = {"checkpoint_every": trial.chance.choice([1, 2]), "program": "sharded_trainer"}
+    options = {"checkpoint_every": trial.chance.choice([1, 2]), "program": SHARDED_TRAINER}
     options["keep_last"] = trial.chance.choice([1, 2, 3])
     kill_gloo_ranks(trial, ("width=130", "frozen=1"), options)
 

@@ -58,7 +58,9 @@ def test_one_signalled_rank_stops_all_and_only_rank_zero_writes(job, mpi):
     assert len(list(job.folder.glob("*tfevents*"))) == 1 and len(job.curve("loss")) == 7
     files = job.state()
     assert set(files.pop("state.safetensors")) == {"weights", "optimizer/momentum"}
-    assert len({bytes(file["random"]["data"]) for file in files.values()}) == 4
+    own = {name: bytes(each["data"]) for file in files.values() for name, each in file.items()}
+    assert list(own) == ["random", *(f"rank-0000{rank}/random" for rank in (1, 2, 3))]
+    assert len(set(own.values())) == 4
 
 
 def collectives(launch):

@@ -80,7 +80,7 @@ for path in Path(run.options["dir"]).glob(sys.argv[2]) if resumed else ():
         ("resumed", "nothing", "step 6: extra is missing in one and 2.5 in the other"),
         ("step == 15 and not resumed", "nothing", "step 15: extra is 2.5 in one and missing"),
         ("step != 15 or resumed", "nothing", "step 15: extra is missing in one"),
-        ("True", "checkpoints/*20/rank-*", "after step 20: all in rank-00000.safetensors"),
+        ("True", "checkpoints/*20/rank-*", "after step 20: all in a checkpoint that only"),
         ("True", "checkpoints/*20/*", "after step 20: all in "),
     ],
 )
