@@ -46,15 +46,26 @@ def build(ranks):
     weights = [each for each in model.parameters() if each.requires_grad]
     if KIND == "zero":
         return model, ZeroRedundancyOptimizer(weights, torch.optim.AdamW, lr=0.01)
-    return model, getattr(torch.optim, settings.get("optimizer", "AdamW"))(weights, lr=0.01)
+    return model, torch.optim.AdamW(weights, lr=0.01)
 
 
-def write_state(run, model, optimizer, name):
+@torch.no_grad()
+def keep_sums(weight, moments, average):
+    """Tensors that training makes, of which some are sharded unlike their weight."""
+    moments["rows"] = moments.get("rows", 0) + weight.sum(1)
+    moments["columns"] = (
+        moments["columns"] + weight.sum(0) if "columns" in moments else weight.sum(0)
+    )
+    average["weight"] = average.get("weight", weight).lerp(weight, 0.5)
+
+
+def write_state(run, model, optimizer, average, name):
     if KIND == "zero":
         optimizer.consolidate_state_dict()
     moments = optimizer.state_dict()["state"] if KIND != "zero" or run.rank == 0 else {}
     state = {key: whole(each) for key, each in model.state_dict().items()}
     state |= {f"{i}/{key}": whole(each) for i in moments for key, each in moments[i].items()}
+    state |= {f"average/{key}": whole(each) for key, each in average.items()}
     if run.rank == 0:
         torch.save(state, f"{run.options['dir']}.{name}")
 
@@ -71,10 +82,11 @@ def main():
         os.write(1, f"rank {rank} has opened the run\n".encode())
         model, optimizer = build(ranks)
         trained = nn.parallel.DistributedDataParallel(model) if KIND in ("ddp", "zero") else model
-        run.keep(model=trained, optimizer=optimizer)
+        average = {}
+        run.keep(model=trained, optimizer=optimizer, average=average)
         batches = run.batch_sampler()
         run.restore()
-        write_state(run, model, optimizer, "first")
+        write_state(run, model, optimizer, average, "first")
         for count, step in enumerate(run):
             if count == 0:
                 os.write(1, f"rank {rank} is process {os.getpid()}\n".encode())
@@ -86,10 +98,12 @@ def main():
             if step % every == 0:
                 optimizer.step()
                 optimizer.zero_grad()
+            if "sums" in settings:
+                keep_sums(model[1].weight, optimizer.state[model[1].weight], average)
             run.log(loss=loss)
             if step == run.options["stop_at"]:
-                write_state(run, model, optimizer, "last")
-        write_state(run, model, optimizer, "last")
+                write_state(run, model, optimizer, average, "last")
+        write_state(run, model, optimizer, average, "last")
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def samples_in(launch):
     [
         (2, "kind=fsdp width=99 frozen=1"),
         (2, "kind=fsdp accumulate=2"),
-        (2, "kind=fsdp optimizer=Adafactor"),
+        (2, "kind=fsdp sums=1"),
         (2, "kind=tp"),
         (4, "kind=2d"),
         (4, "kind=hsdp"),
