@@ -12,6 +12,7 @@ from typing import Any
 
 from ._kept import Kept, holdings
 from ._values import loaded, plain
+from ._zero import is_zero
 
 # One optimiser or scheduler at one time, in numbers, text and containers. It has a "type". An
 # optimiser has "groups" and "defaults", and a scheduler "values" and its functions' "arguments".
@@ -92,7 +93,7 @@ def plain_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def snapshot(part: Any) -> Snapshot:
-    kind = type(part).__name__
+    kind = type(part.optim if is_zero(part) else part).__name__
     if is_optimizer(part):
         groups = list(map(plain_entries, part.param_groups))
         return {"type": kind, "groups": groups, "defaults": plain_entries(part.defaults)}

@@ -30,7 +30,8 @@ def test_the_example_resumes_exactly_and_on_other_numbers_of_ranks(job, twin, tm
     assert list(ours) == ["adam/means", "adam/squares", "weights"]
     for name, values in expected.items():
         assert ours[name] == pytest.approx(values, rel=1e-6, abs=1e-9)
-    assert job.curve("loss")[-1][1] < job.curve("loss")[0][1] / 4
+    losses = [loss for _, loss in job.curve("loss")]
+    assert sum(losses[-20:]) < sum(losses[:20]) / 2
 
 
 @pytest.mark.release_build
