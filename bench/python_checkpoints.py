@@ -81,7 +81,7 @@ class Training:
 
     def copier(self) -> Callable[[], Times]:
         moments = [each for state in self.optimizer.state.values() for each in state.values()]
-        tensors = [each.detach() for each in (*self.model.parameters(), *moments)]
+        tensors = [*self.model.state_dict().values(), *moments]
         copies = [each.clone() for each in tensors]
         return lambda: (seconds_for(lambda: list(map(torch.Tensor.copy_, copies, tensors))), 0)
 
@@ -158,17 +158,27 @@ def measure_restores(table: Table, scratch: Path) -> None:
 
 
 def measure_weights(table: Table, scratch: Path) -> None:
-    """safetensors maps its file, so the time includes that of using the values once."""
+    """safetensors only maps its file. It reads the values when they are first used."""
     model, _ = build()
-    ways = [
-        lambda: model.load_state_dict(trainhooks.load_weights(scratch / "run")),
-        lambda: model.load_state_dict(load_file(scratch / "model.safetensors")),
-    ]
-    rounds = [[seconds_for(way) * 1000 for way in ways] for _ in range(ROUNDS + 1)][1:]
-    own, theirs = zip(*rounds, strict=True)
-    table.compare(
-        "Python, 340 MiB, load_weights / safetensors, into a model", "ms", own, theirs, 1.1
-    )
+    folder, file = scratch / "run", scratch / "model.safetensors"
+    pairs: dict[str, tuple[Callable[[], object], Callable[[], object], float | None]] = {
+        "into memory of their own": (
+            lambda: trainhooks.load_weights(folder),
+            lambda: {name: each.clone() for name, each in load_file(file).items()},
+            1.1,
+        ),
+        "into a model": (
+            lambda: model.load_state_dict(trainhooks.load_weights(folder)),
+            lambda: model.load_state_dict(load_file(file)),
+            1.1,
+        ),
+    }
+    for name, (ours, theirs, target) in pairs.items():
+        rounds = [(seconds_for(ours), seconds_for(theirs)) for _ in range(ROUNDS + 1)][1:]
+        own, other = ([each[side] * 1000 for each in rounds] for side in (0, 1))
+        table.compare(
+            f"Python, 340 MiB, load_weights / safetensors, {name}", "ms", own, other, target
+        )
 
 
 def main() -> int:

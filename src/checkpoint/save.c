@@ -209,7 +209,7 @@ bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error) {
     bool may_reuse = saver->saved_step >= 0 && !saver->failure.message[0];
     th_snapshot_list_files(snapshot, saver->group->rank, may_reuse ? &saver->saved : NULL,
                            saver->settings->options.keep_last == 1);
-    return get_memory(saver, error);
+    return kind == TH_TRIAL_PLAN || get_memory(saver, error);
 }
 
 void th_saver_fence(th_saver *saver) {

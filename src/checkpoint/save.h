@@ -106,7 +106,8 @@ void th_saver_report(th_saver *saver);
  */
 void th_saver_note_change(th_saver *saver);
 
-/* Plans a save, and gets the memory for this rank's files. It must be idle. */
+/* Plans a save and, unless that is a trial, gets the memory for this rank's files. It must be idle.
+ */
 bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error);
 
 /* Lists the state only to learn its size. What can't be stored fails the run. */

@@ -64,10 +64,10 @@ bool th_staging_prepare(th_staging *staging, uint64_t bytes, uint64_t most, th_g
         return true;
     }
     th_staging_free(staging);
-    staging->memory = th_map_warm(capacity);
+    staging->memory = th_map_memory(capacity);
     if (!staging->memory && capacity > SMALL_STAGING) {
         capacity = SMALL_STAGING;
-        staging->memory = th_map_warm(capacity);
+        staging->memory = th_map_memory(capacity);
     }
     staging->capacity = staging->memory ? capacity : 0;
     return staging->memory || th_set_error(error, "no memory for a save; free at least 16 MiB");

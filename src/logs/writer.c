@@ -191,7 +191,10 @@ static void consume(void *argument) {
 
 bool th_writer_start(th_writer *writer, th_error *error) {
     writer->opened_wall_ns = th_wall_ns();
-    writer->ring = th_map_warm(QUEUE_BYTES);
+    writer->ring = th_map_memory(QUEUE_BYTES);
+    if (writer->ring) {
+        memset(writer->ring, 0, QUEUE_BYTES); /* so that no step pays for a page's first use */
+    }
     return writer->ring || th_set_error(error, "no memory for the queue of records");
 }
 

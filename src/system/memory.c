@@ -112,7 +112,7 @@ uint64_t th_memory_left(const char *root) {
     return smaller(known ? kibibytes * 1024 : UINT64_MAX, th_cgroup_memory_left(root));
 }
 
-char *th_map_warm(size_t bytes) {
+char *th_map_memory(size_t bytes) {
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         return NULL;
@@ -120,9 +120,6 @@ char *th_map_warm(size_t bytes) {
     /* Huge pages fault in five times faster. After a fork, shared pages would fault once more. */
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTFORK);
-    for (size_t offset = 0; offset < bytes; offset += PAGE_BYTES) {
-        ((volatile char *)memory)[offset] = 0;
-    }
     return memory;
 }
 

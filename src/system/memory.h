@@ -17,9 +17,8 @@ uint64_t th_memory_left(const char *root);
  * reads the file's first number. */
 bool th_read_figure(const char *path, const char *key, uint64_t *value);
 
-/* Page-aligned memory whose pages exist already, so that the first copy into it is as fast as any
- * other. A forked child doesn't get it. Returns NULL on failure. */
-char *th_map_warm(size_t bytes);
+/* Page-aligned memory that a forked child doesn't get. Returns NULL on failure. */
+char *th_map_memory(size_t bytes);
 void th_unmap(char *memory, size_t bytes);
 
 /* For memory that is about to be written for the first time, which then faults in faster. */
