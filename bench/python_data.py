@@ -1,6 +1,7 @@
 """What run.batches and run.loader add to a bare DataLoader, and what a resume in an epoch takes."""
 
 import contextlib
+import gc
 import itertools
 import sys
 import tempfile
@@ -35,6 +36,7 @@ class Rows(Dataset[Any]):
 
 def seconds_a_batch(batches: Iterable[Any]) -> float:
     """From the first batch to the last."""
+    gc.collect()  # or the same side would pay for a full collection in every round
     times = [time.perf_counter() for _ in batches]
     return (times[-1] - times[0]) / (len(times) - 1)
 
@@ -88,7 +90,7 @@ def main() -> int:
     torch.set_num_threads(1)
     table = Table()
     compare_loops(table, 8, Rows(8 * 4000), "samples")
-    compare_loops(table, 256, Rows(256 * 200), "samples")
+    compare_loops(table, 256, Rows(256 * 500), "samples")
     compare_loops(table, 8, Rows(8 * 3000, is_noisy=True), "noisy samples")
     compare_resume(table)
     return table.missed

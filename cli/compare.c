@@ -41,10 +41,10 @@ static void compare_tensors(difference *self, th_source sources[2], int64_t rank
             const th_tensor *own = &sources[side].tensors.items[i].tensor;
             const th_stored *other = th_tensors_find(&sources[1 - side].tensors, own->name);
             bool is_done = side == 1 && other && (rank == 0 || other->tensor.per_rank);
-            /* Python keeps the global random states unasked. One that nobody seeded or uses
-             * differs. */
+            /* Python keeps the global random states unasked, also as of the epoch's start. One that
+             * nobody seeded or uses differs. */
             if (is_done || (rank > 0 && !own->per_rank) ||
-                th_name_below("trainhooks.random", own->name)) {
+                th_matches("trainhooks.random, trainhooks.data", own->name)) {
                 continue;
             }
             self->tensors_compared++;

@@ -16,7 +16,7 @@ from ._values import is_array, is_tensor, loaded
 
 END: Any = object()
 NOTHING: Any = object()
-CHUNK = 64  # batches of indices, drawn at once
+CHUNK = 256  # batches of indices, drawn at once
 
 
 class Reader(Protocol):

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar, cast, overload
 
 from ._containers import with_members
+from ._core import Error
 from ._data import BatchSampler, Loader
 from ._epochs import NAME as DATA_NAME
 from ._epochs import Epochs, KeptPlace
 from ._evaluation import Evaluation
 from ._feed import Feed
+from ._globals import Global
 from ._gradients import GradientsHook
 from ._hooks import GaugeAdapter, HookAdapter, Record, SinkAdapter
 from ._images import is_picture, png_of
@@ -196,6 +198,18 @@ class Run(Session):
         anything with `state_dict` and `load_state_dict`, and dicts, lists, dataclasses and
         namespaces. It is restored in place or, on a fresh start, broadcast."""
         self._keep(objects, per_rank=False)
+
+    def keep_globals(self, *names: str) -> None:
+        """Keeps global variables of the calling module, such as numbers. A resume assigns them."""
+        caller = sys._getframe(1)
+        code = caller.f_code
+        for name in names:
+            if name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+                raise Error(
+                    f'"{name}" is a local variable of {code.co_name}, which can\'t be assigned '
+                    "from outside; put it in a dict or a namespace, and keep that"
+                )
+            self.keep(**{f"globals.{name}": Global(caller.f_globals, name)})
 
     def keep_per_rank(self, /, **objects: object) -> None:
         """As `keep`, for state that differs by rank."""

@@ -106,8 +106,12 @@ th_data_place th_place_after(const th_sampler *sampler, int64_t step) {
 
 void th_sampler_go_on_from(th_sampler *sampler, th_data_place place) {
     sampler->start = (th_data_place){0};
+    if (!th_sampler_makes_sense(sampler)) {
+        return;
+    }
     th_data_place usual = th_place_after(sampler, place.step);
-    if (usual.pass != place.pass || usual.sample != place.sample) {
+    bool is_valid = is_count(place.pass) && is_count(place.sample);
+    if (is_valid && (usual.pass != place.pass || usual.sample != place.sample)) {
         sampler->start = place;
     }
 }

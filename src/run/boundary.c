@@ -1,4 +1,4 @@
-/* The step boundary. It is the last three functions; those above them are its parts, in order. */
+/* The step boundary. It is the last four functions; those above them are its parts, in order. */
 #include <math.h>
 
 #include "checkpoint/forecast.h"
@@ -201,6 +201,14 @@ void th_settle_outside_step(th_run *run) {
     write_outside_step(run);
 }
 
+/* All before a launch's first step is start-up, such as the replay of a stream. */
+static void end_startup(th_run *run) {
+    const th_progress *progress = &run->progress;
+    run->loop.step_start_ns = th_now(run);
+    run->breakdown.startup_ns = run->loop.step_start_ns - progress->eval_ns - progress->samples_ns -
+                                progress->checkpoint_ns;
+}
+
 static void cross_first_boundary(th_run *run, bool closing) {
     const th_progress *progress = &run->progress;
     th_require_epochs(run);
@@ -214,9 +222,7 @@ static void cross_first_boundary(th_run *run, bool closing) {
     save_or_end(run, false, false);
     run->interludes.due_outside_step &= run->phase == TH_ENDED;
     run->interludes.may_rank = false;
-    run->loop.step_start_ns = th_now(run);
-    run->breakdown.startup_ns = run->loop.step_start_ns - progress->eval_ns - progress->samples_ns -
-                                progress->checkpoint_ns;
+    end_startup(run);
 }
 
 void th_leave_loop(th_run *run) {
@@ -238,6 +244,9 @@ static void write_what_came_between(th_run *run) {
     if (run->metrics.logged_count + run->metrics.reported_count > 0) {
         th_drop_reductions(&run->metrics);
         th_report_outside_step(run);
+    }
+    if (run->progress.steps_done == 0 && run->progress.repeats == 0) {
+        end_startup(run);
     }
 }
 
@@ -283,7 +292,9 @@ bool th_goes_on(th_run *run) {
         th_clear_values(&run->metrics, false);
         run->phase = run->phase == TH_RESTORED ? TH_STEP_ENDED : run->phase;
     }
-    th_beat(&run->activity, run->progress.step);
+    if (run->phase == TH_STEP_ENDED) {
+        th_enter(run, TH_OUTSIDE_LOOP);
+    }
     return run->phase < TH_ENDED;
 }
 

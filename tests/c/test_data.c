@@ -177,6 +177,18 @@ CASE(an_evaluation_that_an_unannounced_end_brings_is_due_in_the_next_step) {
     assert_string_equal(checkpoints(), "9");
 }
 
+CASE(work_before_the_first_step_is_start_up) {
+    th_run *run = OPEN(.max_steps = 1);
+    assert_true(th_goes_on(run));
+    pass_ms(5000);
+    while (th_next(run)) {
+        pass_ms(1000);
+    }
+    close_with(run, 0);
+    assert_near(summary("time/startup"), 5);
+    assert_near(summary("time/useful_steps"), 1);
+}
+
 CASE(what_counts_epochs_is_refused_without_them) {
     th_run *run = OPEN(.max_epochs = 3);
     assert_false(th_next(run));
@@ -197,6 +209,7 @@ int main(void) {
         TEST(a_global_batch_is_divided_among_any_number_of_ranks),
         TEST(the_program_can_end_its_epochs_itself),
         TEST(an_evaluation_that_an_unannounced_end_brings_is_due_in_the_next_step),
+        TEST(work_before_the_first_step_is_start_up),
         TEST(what_counts_epochs_is_refused_without_them),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);

@@ -2,6 +2,7 @@
 
 own_loop.py stops SOURCE...       trains each undisturbed, and again with a stop after every step
 own_loop.py train SOURCE [KILL]   trains once, and kills itself at that chance to do so
+own_loop.py count [BREAK]         prints the samples that it takes; the last rank breaks in that step
 """
 
 import itertools
@@ -221,11 +222,24 @@ def stop_after_every_step(source):
     train(source, f"{source}-parts")
 
 
+def count_samples(last_step="0"):
+    rank, ranks = place()
+    loader = data.DataLoader(range(24), 2, sampler=data.DistributedSampler(range(24), ranks, rank))
+    with trainhooks.Run(max_epochs=1, keep_random=False) as run:
+        for batch in run.batches(loader):
+            os.write(1, "".join(f"sample {each}\n" for each in batch).encode())
+            if run.step == int(last_step) and rank == ranks - 1:
+                break
+
+
 def main(task, *words):
     torch.set_num_threads(1)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         ranks = {"rank": int(os.environ["RANK"]), "world_size": int(os.environ["WORLD_SIZE"])}
         torch.distributed.init_process_group("gloo", os.environ["RENDEZVOUS"], **ranks)
+    if task == "count":
+        count_samples(*words)
+        return
     if task == "stops":
         os.chdir(os.path.dirname(os.environ.pop("TRAINHOOKS_DIR")))
         for source in words:

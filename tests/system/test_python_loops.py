@@ -337,6 +337,32 @@ def test_a_framework_that_prefetches_can_use_the_parts(job, twin):
     assert with_stops(lambda **options: train(job, **options), *range(1, 6)) == train(twin)
 
 
+SCRIPT = """
+with trainhooks.Run(folder, max_epochs=2, quiet=True, **options) as run:
+    rate = 1.0
+    run.keep_globals("rate", "hidden")
+    for epoch in run.epochs():
+        hidden = torch.zeros(2)
+        for number in run.batches(range(3)):
+            hidden = hidden * 0.5 + number * rate * torch.ones(2, requires_grad=True)
+        rate /= 4
+"""
+
+
+def test_a_scripts_global_variables_are_kept(job, twin):
+    def train(job, **options):
+        variables = {"torch": torch, "trainhooks": trainhooks, "folder": job.folder}
+        exec(SCRIPT, variables := variables | {"options": options})
+        return variables["rate"], variables["hidden"].tolist()
+
+    assert with_stops(lambda **options: train(job, **options), *range(1, 6)) == train(twin)
+    with (
+        open_run(job, read_only=True) as run,
+        pytest.raises(trainhooks.Error, match="local variable"),
+    ):
+        run.keep_globals("job")
+
+
 def test_what_cannot_work_is_refused(job):
     with open_run(job, dataset_size=4, batch_size=2, max_steps=1) as run:
         with pytest.raises(ValueError, match="accumulate is 0"):

@@ -1,6 +1,7 @@
 """run.epochs and run.batches resume exactly, with each kind of source."""
 
 import random
+import re
 
 import pytest
 from forked_ranks import Ranks
@@ -15,8 +16,8 @@ STREAMS = ["stream", "stream_workers", "cursor", "leaky", "stateful_stream", "st
 STREAMS += ["hugging_face", "list", "generator"]
 
 
-def launch(job, ranks, *words):
-    with Ranks(job, ranks, *words, program=PROGRAM) as processes:
+def launch(job, ranks, *words, **options):
+    with Ranks(job, ranks, *words, program=PROGRAM, **options) as processes:
         wait_for(lambda: None not in processes.codes(), 200)
         return processes.codes(), processes.err
 
@@ -46,3 +47,18 @@ def test_kills_at_random(job, twin, seed):
     codes, output = launch(job, ranks, "train", source)
     assert codes == [0] * ranks, output
     assert_same(job, twin)
+
+
+def test_each_sample_comes_once_on_a_changing_number_of_ranks(job):
+    output = ""
+    for ranks, stop, code in [(1, 3, 75), (3, 4, 75), (2, "none", 0)]:
+        codes, text = launch(job, ranks, "count", stop_at=stop)
+        assert codes == [code] * ranks and "warning" not in text, text
+        output += text
+    assert sorted(map(int, re.findall(r"sample (\d+)\n", output))) == list(range(24))
+
+
+def test_a_break_on_one_rank_finishes_the_run_on_all(job):
+    codes, output = launch(job, 2, "count", "2")
+    assert codes == [0, 0] and job.checkpoints() == [2], output
+    assert job.status()["state"] == "finished"

@@ -32,6 +32,13 @@ def test_the_examples_pass(job, command):
     assert "Resume is exact" in check(job, *command, code=0).out
 
 
+def test_generators_that_nobody_seeds_or_uses_are_no_difference(job):
+    script = "import numpy, trainhooks\nwith trainhooks.Run(max_epochs=3) as run:\n"
+    script += "    for number in run.batches(range(4)): run.log(loss=number)"
+    verdict = check(job, sys.executable, "-c", script, code=0).out
+    assert "Resume is exact" in verdict and "an epoch's end" not in verdict
+
+
 def check_copy(job, old, new):
     source = EXAMPLE.read_text()
     assert old in source
