@@ -45,6 +45,7 @@ class Epochs:
         self.is_open = False
         self.runs_code = False
         self.sources: list[Any] = []  # of the open epoch's passes
+        self.habits: list[Habits] = []  # and those of each
         self.feed: Feed[Any] | None = None
         self.met: set[int] = set()  # the keys of `memories` that this launch has used
         self.iterators: list[Any] = []  # those among the sources, since the epoch before
@@ -116,6 +117,7 @@ class Epochs:
                 self.lengths.setdefault(key, []), length, is_first=key not in self.met
             )
         self.met.add(key)
+        self.habits.append(habits)
         return habits
 
     def check_length(self, lengths: list[Any], length: Any, is_first: bool) -> None:
@@ -164,6 +166,8 @@ class Epochs:
                 self.start_random()
             self.run._end_epoch()
         self.leave()
+        while self.habits:  # the code after a pass may have used the same generator
+            self.habits.pop().note_end()
         self.is_open, self.sources, self.feed, self.resumed = False, [], None, None
 
     def leave(self) -> None:
@@ -172,7 +176,7 @@ class Epochs:
 
     def release(self) -> None:
         self.leave()
-        self.sources, self.iterators, self.older = [], [], []
+        self.sources, self.habits, self.iterators, self.older = [], [], [], []
         self.loadings.clear()
 
 

@@ -41,6 +41,8 @@ class Place:
     random: dict[str, Any] | None
     """The global states as it began. None on a rank that the checkpoint doesn't know."""
     habits: dict[str, str] = dataclasses.field(default_factory=dict)
+    """As it began, and at the save."""
+    later_habits: dict[str, str] = dataclasses.field(default_factory=dict)
     batches: int = 0
     samples: int = 0
     """Of all ranks."""
@@ -131,7 +133,6 @@ class Feed(Generic[Item]):
     def close(self) -> None:
         """Ends the pass, and lets its workers go."""
         if self._reader is not None:
-            self._place.habits = self._habits.at_start()
             self._habits.note_end()
             self._reader, self._sure = None, 0
 
@@ -140,12 +141,13 @@ class Feed(Generic[Item]):
         if self.prefetched > 0:
             place.batches -= self.prefetched
             place.samples -= sum(self._sizes[-self.prefetched :]) * self._run.ranks
-        if reader is None:
-            return place
-        place.habits = self._habits.at_start()
-        if isinstance(reader, IndexedReader) or reader.is_left_exact:
+        if reader and (isinstance(reader, IndexedReader) or reader.is_left_exact):
             reader.look_ahead()  # that loads nothing
-        if self.prefetched == 0 and reader.ahead is not NOTHING and reader.ahead is not END:
+        place.habits = self._habits.at_start()
+        if reader is None or self.prefetched > 0:
+            return place
+        place.later_habits = self._habits.by_now()
+        if reader.ahead is not NOTHING and reader.ahead is not END:
             place.mark = mark_of(reader.ahead)
             if isinstance(reader, StreamReader):
                 place.shortcut = reader.shortcuts.for_checkpoint()
@@ -167,6 +169,8 @@ class Feed(Generic[Item]):
             self._reader = self._start_stream(saved)
         if saved and not self._is_at_mark(self._reader, saved):
             self._object(f"batch {saved.batches + 1} of this epoch is another one than before")
+        if saved and saved.layout == place.layout and saved.mark:
+            self._habits.put(saved.later_habits)
         self._habits.note_changes()
         self._agree_on_length(self._reader)
 
@@ -241,7 +245,7 @@ class Feed(Generic[Item]):
             return True
         shortcuts.load(at_start)
         shortcuts.holder, shortcuts.latest = None, None
-        self._habits.reset()
+        self._habits.put(self._habits.start)
         self._rewind(saved)
         return False
 

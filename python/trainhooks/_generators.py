@@ -5,11 +5,12 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from ._core import Core
 from ._values import loaded
 
 MOST_OBJECTS = 2000
 MOST_MEMBERS = 64  # a longer list is data
-NO_HOLDERS = (type, types.ModuleType, types.FunctionType, types.MethodType)
+NO_HOLDERS = (type, types.ModuleType, types.FunctionType, types.MethodType, Core)
 
 
 class Generator(NamedTuple):

@@ -4,6 +4,7 @@ list that it shuffles in place. Each such value is found by watching what a pass
 A value is held as the text of a Python literal, which is quick to compare and safe to read."""
 
 import ast
+import contextlib
 import functools
 import gc
 import inspect
@@ -64,6 +65,18 @@ def write_attribute(holder: Any, key: str, value: Any) -> None:
         own[:] = like(own, value)
     else:
         vars(holder)[key] = like(own, value) if is_index_array(own) else value
+
+
+class Infinities(ast.NodeTransformer):
+    """`repr` writes them, and NaN, as names."""
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(float(node.id))
+
+
+def parsed(text: str) -> Any:
+    tree = ast.parse(text, mode="eval")
+    return ast.literal_eval(Infinities().visit(tree) if "inf" in text or "nan" in text else tree)
 
 
 class Slot(NamedTuple):
@@ -131,18 +144,17 @@ class Habits:
         self.slots = {path: slot for path, slot in found if slot}
         self.start = {path: text for path, slot in self.slots.items() if (text := slot.read())}
 
+    def put(self, values: dict[str, str]) -> None:
+        """One that fails was no literal, or the program has changed. A wrong batch will show it."""
+        for path, text in values.items():
+            with contextlib.suppress(KeyError, ValueError, SyntaxError):
+                if self.slots[path].read() != text:
+                    self.slots[path].write(parsed(text))
+
     def take(self, values: dict[str, str]) -> None:
         """Makes the pass start from these."""
-        for path, text in values.items():
-            try:
-                self.slots[path].write(ast.literal_eval(text))
-                self.start[path] = text
-            except (KeyError, ValueError, SyntaxError):
-                pass  # the program has changed, or it was no literal; a wrong batch will show that
-
-    def reset(self) -> None:
-        """Undoes an attempt at the pass."""
-        self.take({key: text for key, text in self.start.items() if self.slots[key].read() != text})
+        self.put(values)
+        self.start |= {path: text for path, text in values.items() if path in self.slots}
 
     def carry_over(self, older: list[Any]) -> None:
         """For a launch's first pass over a source: goes on from where an earlier launch left it. In
@@ -180,3 +192,8 @@ class Habits:
     def at_start(self) -> dict[str, str]:
         self.note_changes(FEW_LETTERS)
         return {path: self.start[path] for path in self.memory if path in self.start}
+
+    def by_now(self) -> dict[str, str]:
+        """The training may have changed them too, as it does a generator that it shares."""
+        small = (path for path in self.memory if 0 < len(self.start.get(path, "")) <= FEW_LETTERS)
+        return {path: text for path in small if (text := self.slots[path].read())}

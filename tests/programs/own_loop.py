@@ -2,7 +2,7 @@
 
 own_loop.py stops SOURCE...       trains each undisturbed, and again with a stop after every step
 own_loop.py train SOURCE [KILL]   trains once, and kills itself at that chance to do so
-own_loop.py count [BREAK]         prints the samples that it takes; the last rank breaks in that step
+own_loop.py count [BREAK]         prints its samples; the last rank breaks in that step
 """
 
 import itertools

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import os
 import signal
+import types
 
 import numpy
 import pytest
@@ -205,6 +207,25 @@ def test_enumerate_counts_the_batches_of_earlier_launches(job, twin):
     assert nested == [1, 2, 3, 1, 2, 3]
     flat = with_stops(lambda **options: train(twin, lambda _: [0], **options), 2, 4)
     assert flat == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_a_loader_may_share_a_generator_and_other_state_with_the_training(job, twin, is_kept):
+    def train(job, **options):
+        state = types.SimpleNamespace(best=math.inf, seen=[])
+        generator = torch.Generator().manual_seed(3)
+        loader = DataLoader(range(6), 2, shuffle=True, generator=generator)
+        loader.sampler.trainer = state
+        with open_run(job, max_epochs=3, **options) as run:
+            run.keep(state=state, **{"generator": generator} if is_kept else {})
+            for _ in run.epochs():
+                for batch in run.batches(loader):
+                    state.seen.append([*batch.tolist(), torch.rand((), generator=generator).item()])
+                    state.best = -run.step if run.step % 2 else math.inf
+                state.seen.append([state.best, torch.rand((), generator=generator).item()])
+        return state
+
+    assert with_stops(lambda **options: train(job, **options), *range(1, 9)) == train(twin)
 
 
 def test_max_steps_ends_both_loops_and_a_longer_run_goes_on_in_the_epoch(job):

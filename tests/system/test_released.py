@@ -22,3 +22,10 @@ def test_format_1_is_read_and_resumes_exactly(job, twin):
     twin.run("per_rank=1", **OPTIONS)
     job.assert_same_as(twin)
     assert_same_curves(job, twin, ["loss", "eval/loss"])
+
+
+def test_format_1_goes_on_at_the_same_sample_with_another_batch_size(job):
+    """It is 96 samples into its second epoch of 200."""
+    shutil.copytree(ROOT / "tests/fixtures/format-1", job.folder)
+    job.run("per_rank=1", max_epochs=2, batch_size=16, allow_changes="batch_size")
+    assert job.status()["step"] == 37 + 7
