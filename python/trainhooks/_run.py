@@ -134,9 +134,8 @@ class Run(Session):
         self._undo.callback(self._epochs.release)
         self.add_hook(cast(Hook, self._epochs))
         if not self.options["read_only"]:
-            self._provide(
-                Provider(KeptPlace(DATA_NAME, self._epochs, {}), self._keeper), keep_random
-            )
+            place = KeptPlace(DATA_NAME, self._epochs, {})
+            self._provide(Provider(place, self._keeper), per_rank=True)
 
     def _start_random(self) -> None:
         self._random_hook.start(self.step + 1)

@@ -225,7 +225,7 @@ def stop_after_every_step(source):
 def count_samples(last_step="0"):
     rank, ranks = place()
     loader = data.DataLoader(range(24), 2, sampler=data.DistributedSampler(range(24), ranks, rank))
-    with trainhooks.Run(max_epochs=1, keep_random=False) as run:
+    with trainhooks.Run(max_epochs=1) as run:
         for batch in run.batches(loader):
             os.write(1, "".join(f"sample {each}\n" for each in batch).encode())
             if run.step == int(last_step) and rank == ranks - 1:
