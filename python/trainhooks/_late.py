@@ -65,8 +65,9 @@ class Guard:
         self.held = held
         for each in [*tensors, *map(local_of, tensors)]:
             if id(each) not in self.kinds:
-                self.kinds[id(each)] = each, type(each)
-                each.__class__ = guarded_class(type(each))
+                kind: type = type(each)
+                self.kinds[id(each)] = each, kind
+                each.__class__ = guarded_class(kind)
         if self not in Guard.standing:
             Guard.standing.append(self)
 

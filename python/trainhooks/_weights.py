@@ -150,7 +150,7 @@ class Transfer:
         # The program's own tensors are filled where they fit, so they keep their types.
         forms = dict(self.takes[kept.name])
         for name, form in self.takes[kept.name].items():
-            own = entries.get(name)
+            own: Any = entries.get(name)
             if (is_dense(own) or is_sharded(own)) and "kind" not in form:
                 values = lent_tensor(name, form, saved)
                 if values.shape == own.shape:
