@@ -141,7 +141,7 @@ static uint64_t probe(const task *work) {
 }
 
 static void conclude(th_late_copies *late, size_t done) {
-    if (done == 0 || (late->unfinished -= done) > 0) {
+    if (done == 0 || atomic_fetch_sub(&late->unfinished, done) > done) {
         return;
     }
     for (size_t i = 0; !late->failed && i < TH_ITEM_COUNT(uint64_t, late->probes); i++) {

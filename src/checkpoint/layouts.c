@@ -166,7 +166,7 @@ bool th_find_layouts(th_roster *roster, th_group *group, json_t **index, th_erro
     bool ok = !has_shards ||
               (number_layouts(roster, group, &layouts, error) &&
                find_spans(&layouts, group, error) && exchange_boxes(&layouts, group, index, error));
-    for (th_entry *entry = entries; ok && entry < entries + count; entry++) {
+    for (th_entry *entry = entries; ok && has_shards && entry < entries + count; entry++) {
         if (th_is_shard(&entry->key)) {
             const th_entry *first = TH_ITEMS(layout, layouts)[entry->layout].entry;
             entry->has_copies = first->has_copies;

@@ -55,12 +55,12 @@ typedef struct th_saver {
     th_logs *logs;
 
     th_save_stage stage;
-    bool left_behind; /* the job is stuck, and nobody waits for it */
-    bool is_last;     /* no failure will be tried again */
-    int64_t retry_ns; /* when a failed save is tried again, or 0 */
-    int64_t retry_gap_ns;
+    bool left_behind;    /* the job is stuck, and nobody waits for it */
+    bool is_last;        /* no failure will be tried again */
     bool copies_at_once; /* a late copy has failed in this launch */
     bool has_warned;     /* that saves make the loop wait for the disk */
+    int64_t retry_ns;    /* when a failed save is tried again, or 0 */
+    int64_t retry_gap_ns;
     th_frozen frozen;
     th_error failure; /* of the latest save, or empty */
     _Atomic int64_t last_finite_step;

@@ -158,7 +158,7 @@ static void scatter(const stretch *self, const char *chunk, uint64_t begin, uint
     const th_runs *runs = &self->runs;
     for (uint64_t run = run_reaching(runs, begin); run < runs->count; run++) {
         uint64_t start = th_run_start(runs, 0, run);
-        if (start >= end) {
+        if (start >= end || !self->destination) {
             break;
         }
         uint64_t from = start > begin ? start : begin;

@@ -96,7 +96,7 @@ bool th_check_layout(const th_holding *layout, size_t count, const th_tensor *wh
 
 th_runs th_runs_between(const th_tensor *first, const th_tensor *second) {
     th_box boxes[2] = {th_box_of(first), th_box_of(second)};
-    th_box common;
+    th_box common = {0};
     if (memcmp(&boxes[0], &boxes[1], sizeof(th_box)) == 0) {
         return (th_runs){.count = 1, .bytes = th_tensor_bytes(first)};
     }
@@ -106,7 +106,7 @@ th_runs th_runs_between(const th_tensor *first, const th_tensor *second) {
     uint64_t width = th_dtype_bits(first->dtype) / 8;
     th_runs runs = {.count = 1, .bytes = width, .ndim = first->ndim};
     uint64_t strides[2] = {width, width};
-    for (int i = first->ndim - 1; i >= 0; i--) {
+    for (int i = first->ndim; i-- > 0;) {
         bool is_in_run = runs.bytes == strides[0] && runs.bytes == strides[1] && runs.ndim == i + 1;
         runs.ndim -= is_in_run;
         *(is_in_run ? &runs.bytes : &runs.count) *= common.shape[i];

@@ -43,7 +43,8 @@ static void train_on_box(void) {
     th_run *run = open_rank(stop_at);
     th_keep(run, &shard);
     assert_true(th_restore(run));
-    for (size_t i = 0; i < count; i++) {
+    bool is_empty = shard.shape[1] == 0 || shard.shape[2] == 0;
+    for (size_t i = 0; !is_empty && i < count; i++) {
         size_t row = shard.offset[0] + i / shard.shape[2] / shard.shape[1];
         size_t line = shard.offset[1] + i / shard.shape[2] % shard.shape[1];
         uint32_t index =
@@ -132,7 +133,7 @@ static void train_replicas(void) {
     th_keep(run, &TH_TENSOR(.name = "large", .dtype = TH_F32, .ndim = 2,
                             .shape = {FLOATS / 512, 512}, .data = values));
     for (size_t i = 0; i < 16; i++) {
-        char name[8] = {'a' + (char)i};
+        char name[8] = {(char)('a' + i)};
         th_keep(run, &TH_BLOB(name, values + FLOATS + i * FLOATS / 16, FLOATS / 4));
     }
     th_keep(run, &TH_TENSOR(.name = "statistic", .dtype = TH_F64, .data = &statistic,
