@@ -298,8 +298,10 @@ th_verdict th_load_checkpoint(const th_loader *loader, const th_checkpoint_reade
     bool has_own = has_same_ranks || (only_reads && group->rank < reader->manifest.ranks);
     load self = {.loader = loader, .reader = reader};
     th_verdict verdict = th_source_open(&self.source, reader, error);
-    if (verdict == TH_SOUND && !only_reads) {
-        verdict = th_source_check_files(&self.source, group->rank, group->ranks, error);
+    /* This one may hold a tensor that an older one left out, and so could not put back. */
+    bool verifies = loader->frozen->leaves_out;
+    if (verdict == TH_SOUND && (verifies || !only_reads)) {
+        verdict = th_source_check_files(&self.source, group->rank, group->ranks, verifies, error);
     }
     if (verdict == TH_SOUND) {
         verdict = th_source_add_own(&self.source, has_own ? group->rank : 0, has_same_ranks, error);

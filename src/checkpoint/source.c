@@ -348,7 +348,7 @@ th_verdict th_source_open(th_source *source, const th_checkpoint_reader *reader,
     return verdict;
 }
 
-th_verdict th_source_check_files(th_source *source, int64_t first, int64_t stride,
+th_verdict th_source_check_files(th_source *source, int64_t first, int64_t stride, bool verifies,
                                  th_error *error) {
     th_verdict verdict = TH_SOUND;
     for (size_t i = 0; verdict == TH_SOUND && i < source->file_count; i++) {
@@ -356,6 +356,9 @@ th_verdict th_source_check_files(th_source *source, int64_t first, int64_t strid
         th_state_file *file = NULL;
         if (entry->rank % stride == first) {
             verdict = open_file(source, entry->kind, entry->rank, &file, error);
+        }
+        if (file && verifies) {
+            verdict = th_verify_file(file->path.text, &entry->seal, error);
         }
     }
     if (verdict == TH_DAMAGED) {

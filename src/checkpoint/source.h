@@ -35,8 +35,10 @@ th_verdict th_source_add_own(th_source *source, int64_t rank, bool as_that_rank,
 /* Adds those of all other ranks than 0 that lie below `prefix`, as PREFIX/rank-00001/TENSOR. */
 th_verdict th_source_add_others(th_source *source, const char *prefix, th_error *error);
 
-/* Opens the files of every `stride`th rank from `first`, to find one that is missing or cut. */
-th_verdict th_source_check_files(th_source *source, int64_t first, int64_t stride, th_error *error);
+/* Opens the files of every `stride`th rank from `first`, to find one that is missing or cut. With
+ * `verifies` it reads them through, to find any damage. */
+th_verdict th_source_check_files(th_source *source, int64_t first, int64_t stride, bool verifies,
+                                 th_error *error);
 
 /* For messages: the file that has all shared tensors if there is one, or else the checkpoint. */
 const char *th_source_place(const th_source *source);

@@ -107,6 +107,31 @@ def test_later_saves_of_a_frozen_model_write_little_more_than_the_adapter(job, t
     command("verify", job.folder)
 
 
+@pytest.mark.parametrize("thawed", ["0", "0.bias"])
+def test_a_damaged_checkpoint_spares_the_base_that_an_older_one_left_out(job, twin, thawed):
+    def train(folder, **options):
+        model, optimizer = build(8)
+        model[0].requires_grad_(False)
+        with (
+            contextlib.suppress(SystemExit),
+            trainhooks.Run(folder, max_steps=4, keep_frozen=False, **options) as run,
+        ):
+            run.keep(model=model, optimizer=optimizer)
+            for step in run:
+                for name, each in model.named_parameters():
+                    each.requires_grad |= step == 3 and name.startswith(thawed)
+                update(model, optimizer)
+        return model, optimizer
+
+    _, optimizer = train(job.folder, checkpoint_every=1, stop_at=3)
+    file = job.checkpoint(3) / "state.safetensors"
+    content = bytearray(file.read_bytes())
+    content[content.index(moments_of(optimizer)[1].numpy().tobytes())] ^= 1
+    file.write_bytes(content)
+    resumed, whole = train(job.folder)[0], train(twin.folder)[0]
+    assert all(map(torch.equal, resumed.parameters(), whole.parameters()))
+
+
 def test_weights_are_written_under_the_names_that_the_module_has(job, tmp_path):
     model, optimizer = build(8)
     states, output = {}, tmp_path / "out.safetensors"
