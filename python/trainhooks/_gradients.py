@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, describe, is_dense, is_lazy
+from ._forms import describe, is_dense, is_lazy
 from ._kept import (
     FROM_BROADCAST,
     FROM_OTHER_RANKS,
@@ -24,6 +24,7 @@ from ._shards import is_sharded, local_of
 from ._state import Keeper, Provider, has_loss_scaler
 from ._tensors import SavedByName
 from ._tree import Decoder, Finder, full_name
+from ._unreduced import give_unreduced, groups_in, unreduced_in
 from ._values import is_tensor, loaded
 
 NAME = "trainhooks.gradients"
@@ -113,14 +114,18 @@ class KeptGradients(Kept):
         return [pending_in(self.weights())]
 
     def encode(self, state: Any, encoder: Finder) -> Structure:
-        return {"state": encoder.encode(state), "ranks": self.ranks} if any(state) else {}
+        structure = {"state": encoder.encode(state), "ranks": self.ranks} if any(state) else {}
+        if unreduced := unreduced_in(groups_in(self.others.values())):
+            structure["unreduced"] = encoder.encode(unreduced, "unreduced")
+        return structure
 
     def note_origins(self, state: Any, moved: set[str]) -> None:
         self.origins = {}
 
     def check(self, saved: SavedByName, structure: Structure) -> None:
         """The weights' own checks say what doesn't fit."""
-        if self.origin == FROM_OTHER_RANKS and any(map(is_sharded, self.weights().values())):
+        is_tied = "unreduced" in structure or any(map(is_sharded, self.weights().values()))
+        if self.origin == FROM_OTHER_RANKS and is_tied:
             raise Error(
                 "the checkpoint was saved between two updates, with gradients that differ between "
                 "its ranks; resume on as many ranks, until a save that follows an update"
@@ -129,7 +134,7 @@ class KeptGradients(Kept):
     def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
         weights = self.weights()
 
-        def model_for(name: str, form: Form) -> Any:
+        def model_for(name: str) -> Any:
             return weights.get(name.partition("/")[2])
 
         if self.origin == FROM_BROADCAST:
@@ -153,6 +158,8 @@ class KeptGradients(Kept):
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:
         if self.origin == FROM_BROADCAST:
             return
+        unreduced = Decoder(self.name, saved, {}, Sharing()).decode(structure.get("unreduced"))
+        give_unreduced(groups_in(self.others.values()), unreduced or {})
         own = self.own_share(saved, structure)
         for name, weight in self.weights().items():
             if name in own and not is_lazy(weight):

@@ -235,14 +235,14 @@ class KeptObject(Kept):
                 + RESUME_REMEDY
             )
 
-    def model_for(self, name: str, form: Form) -> Any:
-        """For a tensor that it has yet to make: one that shows how it is sharded, or None."""
-        weights = (each for kept in self.others.values() for each in kept.parameters().values())
-        return next(filter(is_sharded, weights), None) if "placements" in form else None
+    def model_for(self, name: str) -> Any:
+        """For a tensor that it has yet to make: the weight that it is sharded like, if known."""
+        return None
 
     def place(self, saved: SavedByName, structure: Structure) -> SavedByName:
         live = self.tensors_in(self.get_state())
-        place_tree(structure.get("state"), saved, live, self.model_for)
+        weights = (each for kept in self.others.values() for each in kept.parameters().values())
+        place_tree(structure.get("state"), saved, live, self.model_for, weights)
         return saved
 
     def load(self, saved: SavedByName, structure: Structure, sharing: Sharing) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ._core import Error
-from ._forms import Form, is_dense
+from ._forms import is_dense
 from ._kept import NEEDS_SAME_RANKS, Kept, KeptObject, Structure
 from ._late import Guard, is_unshared
+from ._shards import sharded_as
 from ._tensors import SavedByName
 from ._tree import Finder, full_name
 from ._values import is_tensor, loaded
@@ -61,12 +62,12 @@ class KeptOptimizer(KeptObject):
             self.weights = [parameters.get(name or "", next(own, None)) for name in names]
         return super().place(saved, structure)
 
-    def model_for(self, name: str, form: Form) -> Any:
+    def model_for(self, name: str) -> Any:
         """A moment is named state/INDEX/KEY, by its weight's place among all groups."""
         match name.split("/"):
             case ["state", index, *_] if index.isdigit() and int(index) < len(self.weights):
                 return self.weights[int(index)]
-        return super().model_for(name, form)
+        return None
 
     def regroup(self, names: list[list[str | None]]) -> None:
         """Gives it the weights that it had, where training has changed them."""
@@ -136,7 +137,7 @@ def undo_casts(moments: Any, given: Any, weight: Any, group: Any) -> None:
     for key, saved in given.items() if isinstance(given, dict) else ():
         cast = moments.get(key)
         if is_tensor(saved) and is_tensor(cast) and saved.shape == cast.shape:
-            moment = saved.to(cast.device)
+            moment = sharded_as(weight, saved.to(cast.device))
             moments[key] = laid_out_as(weight, moment) if group.get("fused") else moment
         elif key in moments and not is_tensor(cast):
             moments[key] = saved

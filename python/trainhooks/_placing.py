@@ -1,6 +1,6 @@
 """Where a kept object's tensors are read to: the program's own, or new ones that it will adopt."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ._forms import Form, is_dense, is_plain
@@ -30,12 +30,19 @@ def new_for(saved: Saved, form: Form, device: Any, like: Any, was_sharded: bool)
 
 
 def place_tree(
-    tree: Any, saved: SavedByName, live: Mapping[str, Any], model_for: Callable[[str, Form], Any]
+    tree: Any,
+    saved: SavedByName,
+    live: Mapping[str, Any],
+    model_for: Callable[[str], Any],
+    weights: Iterable[Any] = (),
 ) -> None:
     """Sets the places of an encoded tree's tensors. `model_for` gives a `like` for one that the
-    program doesn't have yet."""
+    program doesn't have yet. Failing that, one that was sharded takes the mesh of a tensor in
+    `live` or `weights`, of its own shape if there is one."""
     found = [each for each in leaves(tree) if is_plain(each[2])]
     was_sharded = any("placements" in form for _, _, form in found)
+    models = [*live.values(), *weights] if was_sharded else []
+    by_shape = {tuple(each.shape): each for each in models if is_sharded(each)}
     for name, device, form in found:
         own, each = live.get(name), saved[name]
         stays = each.is_left_out or not form.get("moved")
@@ -48,5 +55,7 @@ def place_tree(
             if device is None:
                 each.values = each.as_array()
             else:
-                like = model_for(name, form) if own is None else own
+                like = model_for(name) if own is None else own
+                if like is None and by_shape and "placements" in form:
+                    like = by_shape.get(each.shape, next(iter(by_shape.values())))
                 each.values = new_for(each, form, device_for(own, device), like, was_sharded)

@@ -50,6 +50,16 @@ def placements_of(value: Any) -> list[int | str]:
     return [getattr(each, "reduce_op", getattr(each, "dim", "copy")) for each in value.placements]
 
 
+def placements_from(saved: Sequence[int | str]) -> list[Any]:
+    tensors = loaded("torch.distributed.tensor")
+    return [
+        tensors.Shard(each)
+        if isinstance(each, int)
+        else (tensors.Replicate() if each == "copy" else tensors.Partial(each))
+        for each in saved
+    ]
+
+
 def new_sharded(like: Any, shape: Sizes, dtype: Any, saved: Sequence[int | str] | None) -> Any:
     """An empty DTensor on the mesh of `like`. It is placed as it was `saved`, if that differs from
     how `like` is and suits the mesh."""
@@ -61,10 +71,15 @@ def new_sharded(like: Any, shape: Sizes, dtype: Any, saved: Sequence[int | str] 
         return tensors.DTensor.from_local(
             local, mesh, like.placements, shape=like.shape, stride=like.stride()
         )
-    placements = [
-        tensors.Shard(each)
-        if isinstance(each, int)
-        else (tensors.Replicate() if each == "copy" else tensors.Partial(each))
-        for each in (saved if saved and len(saved) == mesh.ndim else ["copy"] * mesh.ndim)
-    ]
+    placements = placements_from(
+        saved if saved and len(saved) == mesh.ndim else ["copy"] * mesh.ndim
+    )
     return tensors.empty(shape, dtype=dtype, device_mesh=mesh, placements=placements)
+
+
+def sharded_as(weight: Any, moment: Any) -> Any:
+    """For a moment that was saved before its weight was sharded. No rank needs another."""
+    if not is_sharded(weight) or is_sharded(moment) or moment.shape != weight.shape:
+        return moment
+    distribute = loaded("torch.distributed.tensor").distribute_tensor
+    return distribute(moment, weight.device_mesh, weight.placements, src_data_rank=None)

@@ -49,6 +49,18 @@ def build(ranks):
     return model, torch.optim.AdamW(weights, lr=0.01)
 
 
+class Wrapper:
+    def __init__(self, **parts):
+        self.parts = parts
+
+    def state_dict(self):
+        return {name: each.state_dict() for name, each in self.parts.items()}
+
+    def load_state_dict(self, state):
+        for name, each in self.parts.items():
+            each.load_state_dict(state[name])
+
+
 @torch.no_grad()
 def keep_sums(weight, moments, average):
     """Tensors that training makes, of which some are sharded unlike their weight."""
@@ -83,7 +95,8 @@ def main():
         model, optimizer = build(ranks)
         trained = nn.parallel.DistributedDataParallel(model) if KIND in ("ddp", "zero") else model
         average = {}
-        run.keep(model=trained, optimizer=optimizer, average=average)
+        parts = {"model": trained, "optimizer": optimizer}
+        run.keep(**{"all": Wrapper(**parts)} if "wrapped" in settings else parts, average=average)
         batches = run.batch_sampler()
         run.restore()
         write_state(run, model, optimizer, average, "first")
@@ -93,6 +106,8 @@ def main():
             samples = batches[step]
             os.write(1, f"step {step} takes {list(samples)}\n".encode())
             inputs = torch.tensor(samples)[:, None] * torch.arange(5.0) / SAMPLES
+            if "unless_updating" in settings:
+                getattr(model, settings["unless_updating"])(step % every == 0)
             loss = trained(inputs).square().mean()
             loss.backward()
             if step % every == 0:

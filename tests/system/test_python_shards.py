@@ -48,6 +48,9 @@ def samples_in(launch):
     [
         (2, "kind=fsdp width=99 frozen=1"),
         (2, "kind=fsdp accumulate=2"),
+        (2, "kind=fsdp accumulate=2 unless_updating=set_requires_gradient_sync"),
+        (4, "kind=2d accumulate=2 unless_updating=set_requires_gradient_sync"),
+        (4, "kind=hsdp accumulate=2 unless_updating=set_requires_all_reduce"),
         (2, "kind=fsdp sums=1"),
         (2, "kind=tp"),
         (4, "kind=2d"),
@@ -83,6 +86,14 @@ def test_a_model_that_was_not_sharded_goes_on_as_one_that_is(job, ranks, kind):
     total = sum(each.nbytes for each in before.values())
     assert sum(sizes) < 1.05 * total and max(sizes) < 1.1 * total / ranks
     train(job, 3, "kind=fsdp", "width=300")
+    assert_equal(state(job, "first"), before)
+
+
+@pytest.mark.parametrize(("ranks", "kind"), [(1, "plain"), (2, "fsdp")])
+def test_an_object_that_holds_the_model_and_its_optimiser_gets_sharded_moments(job, ranks, kind):
+    train(job, ranks, f"kind={kind}", "wrapped=1", stop_at=2)
+    before = state(job, "last")
+    train(job, 2, "wrapped=1")
     assert_equal(state(job, "first"), before)
 
 
