@@ -250,25 +250,29 @@ class Feed(Generic[Item]):
         return False
 
     def _replay(self, reader: StreamReader, saved: Place) -> None:
-        """In turns, between which the ranks meet, and so obey a stop."""
+        """In turns, between which the ranks meet, and so obey a stop. All take as many batches in a
+        turn, since a loader may have collectives of its own."""
         run, by_samples = self._run, saved.layout != self._place.layout
         goal = self._share_of(saved.samples) if by_samples else saved.batches
         done, told = 0 if by_samples else reader.taken, -math.inf
+        turn = 1.0
         while True:
             now = time.monotonic()
             if done < goal and not reader.is_left_exact and now >= told + SECONDS_BETWEEN_LINES:
                 told, unit = now, "samples" if by_samples else "batches"
                 run._print(f"replaying the data: {done} of {goal} {unit}".encode())
-            while done < goal:
+            for _ in range(int(turn)):
+                if done >= goal:
+                    break
                 if not reader.look_ahead():
                     self._object(f"it ends after {reader.taken} batches, and had {saved.batches}")
                     done, saved.mark = goal, None
                     break
                 samples = reader.take()[1]
                 done += (samples or 1) if by_samples else 1
-                if time.monotonic() >= now + SECONDS_BETWEEN_AGREEMENTS:
-                    break
-            if least_of_ranks(run, done >= goal)[0]:
+            fitting = turn * SECONDS_BETWEEN_AGREEMENTS / (time.monotonic() - now + 1e-9)
+            is_done, turn = least_of_ranks(run, done >= goal, max(min(fitting, 2 * turn), 1))
+            if is_done:
                 return
             if not run.goes_on():
                 saved.mark = None

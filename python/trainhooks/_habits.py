@@ -151,10 +151,18 @@ class Habits:
                 if self.slots[path].read() != text:
                     self.slots[path].write(parsed(text))
 
+    def has_same_kind(self, path: str) -> bool:
+        """A sampler may make its generator only in its first pass."""
+        if path not in self.slots:
+            return False
+        kind = type(self.slots[path].owner).__name__
+        return bool(self.memory.get(path, {"kind": kind})["kind"] == kind)
+
     def take(self, values: dict[str, str]) -> None:
         """Makes the pass start from these."""
+        values = {path: text for path, text in values.items() if self.has_same_kind(path)}
         self.put(values)
-        self.start |= {path: text for path, text in values.items() if path in self.slots}
+        self.start |= values
 
     def carry_over(self, older: list[Any]) -> None:
         """For a launch's first pass over a source: goes on from where an earlier launch left it. In

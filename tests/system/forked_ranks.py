@@ -13,9 +13,14 @@ TRAINER = str(ROOT / "tests/programs/torch_trainer.py")
 SHARDED_TRAINER = str(ROOT / "tests/programs/sharded_trainer.py")
 PATIENCE_SECONDS = 60
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["torch", "torch._dynamo", "torch.distributed.fsdp", "torch.distributed.optim", "trainhooks"]
-)
+PRELOADED = [
+    "torch",
+    "torch._dynamo",
+    "torch.distributed.fsdp",
+    "torch.distributed.optim",
+    "trainhooks",
+]
+FORKS.set_forkserver_preload(PRELOADED)
 
 
 def be_rank(program, settings, variables, output):

@@ -1,0 +1,164 @@
+"""The adapters for Transformers, Lightning and Keras, on the real packages."""
+
+import json
+import os
+import random
+import re
+import signal
+import sys
+import time
+
+import pytest
+import torch
+from forked_ranks import FORKS, PRELOADED, Ranks
+from jobs import ROOT, Job, wait_for
+from safetensors.torch import load_file
+
+pytestmark = pytest.mark.frameworks
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
+BEST = "eval_strategy='steps' eval_steps=3 load_best_model_at_end=True save_total_limit=2"
+
+
+@pytest.fixture(autouse=True)
+def imported_once(monkeypatch):
+    for name, value in OFFLINE.items():
+        monkeypatch.setenv(name, value)
+    heavy = ["trainhooks.transformers", "transformers.models.gpt2.modeling_gpt2", "peft"]
+    FORKS.set_forkserver_preload([*PRELOADED, *heavy, "datasets", "trainhooks.lightning"])
+
+
+def start(job, framework, settings, ranks=1, **options):
+    program = str(ROOT / f"tests/programs/{framework}_trainer.py")
+    return Ranks(job, ranks, *settings.split(), program=program, **options)
+
+
+def train(job, framework, settings, ranks=1, code=0, **options):
+    with start(job, framework, settings, ranks, **options) as launch:
+        return launch.wait(code)
+
+
+def assert_same_result(job, other):
+    ours, theirs = (torch.load(f"{each.folder}.result") for each in (job, other))
+    assert ours["ending"] == theirs["ending"]
+    assert all(torch.equal(each, theirs["weights"][name]) for name, each in ours["weights"].items())
+
+
+def after_a_step(launch):
+    wait_for(lambda: "took step" in launch.err or any(launch.codes()))
+    assert not any(launch.codes()), launch.err
+
+
+@pytest.mark.parametrize(
+    ("framework", "settings"),
+    [
+        ("transformers", "bf16=True"),
+        ("transformers", f"{BEST} patience=4 num_train_epochs=30 learning_rate=0.05"),
+        ("transformers", "lora=1 eval_strategy='epoch' save_strategy='epoch' eval_on_start=True"),
+        ("transformers", "stream=1 max_steps=16"),
+        ("lightning", "accumulate_grad_batches=2 val_check_interval=4"),
+        ("lightning", "two=1 max_epochs=2"),
+        ("lightning", "stream=1 patience=1 max_epochs=9"),
+    ],
+)
+def test_stops_and_a_kill_change_nothing_and_the_weights_are_the_stock_ones(
+    job, twin, framework, settings
+):
+    for step in (2, 7, 8):
+        train(job, framework, settings, code=75, stop_at=step)
+    with start(job, framework, f"{settings} sleep=0.2", checkpoint_every=2) as launch:
+        wait_for(lambda: launch.err.count("took step") >= 3 or any(launch.codes()))
+    train(job, framework, settings)
+    assert "warning:" not in train(twin, framework, settings).err
+    assert_same_result(job, twin)
+    assert job.curves() == twin.curves() and job.curve("loss")
+    assert "took step" not in train(job, framework, settings).err
+    assert_same_result(job, twin)
+    stock = Job(job.folder.with_name("stock"))
+    train(stock, framework, f"{settings} stock=1")
+    assert_same_result(twin, stock)
+    assert "of the stock Trainer" in train(stock, framework, settings, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("framework", "settings"),
+    [
+        ("transformers", "num_train_epochs=40"),
+        ("transformers", "stream=1 max_steps=160"),
+        ("lightning", "max_epochs=25"),
+    ],
+)
+def test_sigterm_to_one_of_two_ranks_stops_both_and_changes_nothing(job, twin, framework, settings):
+    chance = random.Random(1)
+    for turn in range(3 if "stream" in settings else 20):
+        with start(job, framework, f"{settings} sleep=0.02", 2) as launch:
+            after_a_step(launch)
+            time.sleep(chance.uniform(0, 0.05))
+            os.kill(launch.processes[turn % 2].pid, signal.SIGTERM)
+            launch.wait(75)
+    with start(job, framework, f"{settings} sleep=0.02", 2) as launch:
+        after_a_step(launch)
+    for each in (job, twin):
+        train(each, framework, settings, 2)
+    assert_same_result(job, twin)
+    assert job.curves() == twin.curves()
+
+
+def test_training_arguments_keep_their_meaning(job, twin):
+    import transformers
+
+    train(job, "transformers", "seq=1 save_steps=5")
+    assert job.checkpoints() == [5, 10, 15, 20, 21]
+    assert [step for step, _ in job.curve("loss")] == list(range(2, 21, 2))
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(f"{job.folder}.model").state_dict()
+    weights = torch.load(f"{job.folder}.result")["weights"]
+    assert all(torch.equal(each, loaded[name]) for name, each in weights.items())
+    train(twin, "transformers", f"lora=1 {BEST}")
+    best = min(twin.curve("eval/loss"), key=lambda point: point[1])[0]
+    assert twin.checkpoints() == sorted({best, 18, 21})
+    stored = [
+        name for path in twin.checkpoint(21).glob("*.safetensors") for name in load_file(path)
+    ]
+    assert all("lora" in name for name in stored if re.match(r"model/\w", name))
+
+
+@pytest.mark.parametrize(
+    ("framework", "setting", "name"),
+    [
+        ("transformers", "save_only_model=True", "save_only_model"),
+        ("transformers", "auto_find_batch_size=True", "auto_find_batch_size"),
+        ("lightning", "strategy='ddp_spawn'", "a strategy that spawns"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_named_before_step_1(job, framework, setting, name):
+    launch = train(job, framework, setting, code=1)
+    assert f"can't honour {name}" in launch.err and "took step" not in launch.err
+
+
+def test_keras_resumes_exactly_in_the_middle_of_an_epoch(job, tmp_path):
+    def launch(launches, code):
+        command = [sys.executable, ROOT / "tests/programs/keras_trainer.py", json.dumps(launches)]
+        return job.spawn(command, env=OFFLINE | {"KERAS_HOME": tmp_path}, dir="").wait(code)
+
+    kinds = ("arrays", "dataset")
+    launch(
+        [
+            *([kind, kind, step] for kind in kinds for step in (5, 7)),
+            [*kinds[:1] * 2, None, [2, 2]],
+        ],
+        -9,
+    )
+    out = launch([[f"{kind}{twin}", kind] for kind in kinds for twin in ("", "-twin")], 0).out
+    results = [json.loads(line) for line in out.splitlines() if line.startswith("[")]
+    assert results[0] == results[1] != results[2] == results[3]
+    assert results[0][1]["learning_rate"][-1] < results[0][1]["learning_rate"][0]
+    for kind in kinds:
+        ours, twin = Job(tmp_path / kind), Job(tmp_path / f"{kind}-twin")
+        assert ours.curves() == twin.curves() and len(ours.curve("loss")) == 20
+        assert [step for step, _ in ours.curve("eval/loss")] == [5, 10, 15, 20]
+
+
+def test_no_framework_is_imported_unasked(job):
+    code = (
+        "import sys, trainhooks; print({'transformers', 'lightning', 'keras'} & set(sys.modules))"
+    )
+    assert job.spawn([sys.executable, "-c", code]).wait(0).out == "set()\n"
