@@ -144,6 +144,7 @@ static void measure_saves(const char *folder) {
     double before = memory_mib("VmRSS:");
     th_run *run = open_run(folder, false);
     require(th_next(run), "th_next");
+    sleep(3); /* by default, a launch trains for at least 10 s before it saves */
     save_times first = save(run, folder);
     usleep(100000);
     save_times later = save(run, folder);

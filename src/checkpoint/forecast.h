@@ -4,7 +4,7 @@
 
 #include "checkpoint/save.h"
 
-/* Before the first step: proves that a checkpoint would fit. Collective. */
+/* Before the first step: proves that a checkpoint would fit, and gets its memory. Collective. */
 bool th_check_room(th_saver *saver, th_error *error);
 
 /* How long it would take to have a checkpoint of the present state on the disk. */

@@ -6,6 +6,7 @@
 #include "system/text.h"
 
 #define FIRST_RETRY_NS TH_SECOND
+#define LEAST_GROWTH_BYTES ((int64_t)16 << 20)
 #define LONGEST_RETRY_NS (600 * TH_SECOND)
 
 /* The jobs, on the saver thread. */
@@ -76,6 +77,10 @@ static void clear_job(void *argument) {
     if (th_lease_holds(saver->logs->outputs.lease)) {
         th_catalog_clear_unfinished(&saver->catalog, saver->manifest.point.step, &ignored);
     }
+}
+
+static void warm_job(void *staging) {
+    th_staging_warm(staging);
 }
 
 /* The rest is on the loop's thread. */
@@ -167,18 +172,6 @@ static void note_size(th_saver *saver, const th_tensors *shared, const th_tensor
     saver->state_bytes = (int64_t)bytes;
 }
 
-void th_saver_survey(th_saver *saver) {
-    th_tensors shared = {0};
-    th_tensors own = {0};
-    th_error error;
-    if (!th_list_state(saver->state, &shared, &own, &error)) {
-        th_request_failure(saver->group->requests, "%s", error.message);
-    }
-    note_size(saver, &shared, &own);
-    th_tensors_free(&shared);
-    th_tensors_free(&own);
-}
-
 static bool get_memory(th_saver *saver, th_error *error) {
     th_staging *staging = &saver->snapshot.staging;
     int64_t mebibytes = saver->settings->options.snapshot_mib;
@@ -198,9 +191,17 @@ static bool get_memory(th_saver *saver, th_error *error) {
     return true;
 }
 
+static void stop_warming(th_saver *saver) {
+    if (saver->job.work == warm_job) {
+        th_staging_cancel(&saver->snapshot.staging);
+        th_job_finish(&saver->job);
+    }
+}
+
 bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error) {
     th_snapshot *snapshot = &saver->snapshot;
     snapshot->file_count = 0;
+    stop_warming(saver);
     if (!th_make_plan(&snapshot->plan, &saver->frozen, kind, error)) {
         return th_request_failure(saver->group->requests, "%s", error->message);
     }
@@ -209,7 +210,32 @@ bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error) {
     bool may_reuse = saver->saved_step >= 0 && !saver->failure.message[0];
     th_snapshot_list_files(snapshot, saver->group->rank, may_reuse ? &saver->saved : NULL,
                            saver->settings->options.keep_last == 1);
-    return kind == TH_TRIAL_PLAN || get_memory(saver, error);
+    saver->planned_bytes = saver->state_bytes;
+    if (!get_memory(saver, error)) {
+        return false;
+    }
+    if (kind == TH_TRIAL_PLAN && snapshot->staging.capacity >= (size_t)LEAST_GROWTH_BYTES) {
+        th_job_start(&saver->job, warm_job, &snapshot->staging, &(th_error){""});
+    }
+    return true;
+}
+
+void th_saver_survey(th_saver *saver) {
+    th_tensors shared = {0};
+    th_tensors own = {0};
+    th_error error;
+    if (!th_list_state(saver->state, &shared, &own, &error)) {
+        th_request_failure(saver->group->requests, "%s", error.message);
+    }
+    note_size(saver, &shared, &own);
+    th_tensors_free(&shared);
+    th_tensors_free(&own);
+    /* Only before the first save, after which the memory is there. */
+    bool has_grown = saver->state_bytes > saver->planned_bytes + LEAST_GROWTH_BYTES;
+    if (!saver->has_begun && th_on_any_rank(saver->group, has_grown) &&
+        !th_saver_prepare(saver, TH_TRIAL_PLAN, &error)) {
+        th_request_failure(saver->group->requests, "%s", error.message);
+    }
 }
 
 void th_saver_fence(th_saver *saver) {
@@ -325,6 +351,8 @@ static void begin_amending(th_saver *saver) {
 
 void th_saver_start(th_saver *saver, th_save_order order) {
     int64_t began_ns = now_ns(saver);
+    stop_warming(saver);
+    saver->has_begun = true;
     saver->order = order;
     saver->amending = saver->saved_step == order.step;
     saver->stage = TH_SAVE_COMMITTING;
@@ -451,6 +479,7 @@ void th_saver_abandon(th_saver *saver) {
 
 bool th_saver_free(th_saver *saver) {
     th_saver_fence(saver);
+    stop_warming(saver);
     bool finished = th_job_destroy(&saver->job);
     saver->closed = true;
     if (finished) {

@@ -58,6 +58,7 @@ typedef struct th_saver {
     bool left_behind;    /* the job is stuck, and nobody waits for it */
     bool is_last;        /* no failure will be tried again */
     bool copies_at_once; /* a late copy has failed in this launch */
+    bool has_begun;      /* a save, in this launch */
     bool has_warned;     /* that saves make the loop wait for the disk */
     int64_t retry_ns;    /* when a failed save is tried again, or 0 */
     int64_t retry_gap_ns;
@@ -67,6 +68,7 @@ typedef struct th_saver {
     atomic_bool closed;
     th_save_history history;
     int64_t state_bytes;      /* of all ranks, as last listed */
+    int64_t planned_bytes;    /* the same, as of the last plan */
     int64_t measured_bytes;   /* the most that a measured save had; checkpoints hold this */
     int64_t before_change[2]; /* as in th_retention; checkpoints hold this */
     th_leaders leaders;       /* on rank 0, with the score of the save in flight */
@@ -106,11 +108,12 @@ void th_saver_report(th_saver *saver);
  */
 void th_saver_note_change(th_saver *saver);
 
-/* Plans a save and, unless that is a trial, gets the memory for this rank's files. It must be idle.
- */
+/* Plans a save, and gets the memory for this rank's files. After a trial, the saver's thread
+ * touches that memory, so that the first save is as quick as any other. It must be idle. */
 bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error);
 
-/* Lists the state only to learn its size. What can't be stored fails the run. */
+/* Lists the state to learn its size, and prepares for one that has grown. What can't be stored
+ * fails the run. */
 void th_saver_survey(th_saver *saver);
 
 /* Pauses to copy the state. It must be idle. */

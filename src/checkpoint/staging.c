@@ -144,6 +144,20 @@ void th_staging_release(th_staging *staging, size_t bytes) {
     th_monitor_leave_changed(&staging->saver->monitor);
 }
 
+void th_staging_warm(th_staging *staging) {
+    bool cancelled = false;
+    for (size_t done = 0; done < staging->capacity && !cancelled; done += PUBLISH_BYTES) {
+        for (size_t i = done; i < smaller(done + PUBLISH_BYTES, staging->capacity);
+             i += TH_BLOCK_BYTES) {
+            ((volatile char *)staging->memory)[i] = 0;
+        }
+        th_pulse_beat(&staging->saver->pulse);
+        th_monitor_enter(&staging->saver->monitor);
+        cancelled = staging->cancelled;
+        th_monitor_leave(&staging->saver->monitor);
+    }
+}
+
 void th_staging_cancel(th_staging *staging) {
     th_monitor_enter(&staging->saver->monitor);
     staging->cancelled = true;

@@ -39,6 +39,9 @@ void th_staging_publish(th_staging *staging);
 const char *th_staging_take(th_staging *staging, uint64_t most, size_t *bytes);
 void th_staging_release(th_staging *staging, size_t bytes);
 
+/* On the saver's side, before a stream: makes all pages exist, unless it is cancelled first. */
+void th_staging_warm(th_staging *staging);
+
 /* Either side. */
 void th_staging_cancel(th_staging *staging);
 

@@ -39,7 +39,7 @@ class Data(lightning.LightningDataModule):
         if own["stream"]:
             return DataLoader(Stream(), batch_size=2)
         loader = DataLoader(self.rows[:26], batch_size=2, shuffle=True)
-        return {"a": loader, "b": DataLoader(self.rows, 3, shuffle=True)} if own["two"] else loader
+        return {"a": loader, "b": DataLoader(self.rows[8:], 2, True)} if own["two"] else loader
 
     def val_dataloader(self):
         return DataLoader(self.rows[26:], batch_size=4)
