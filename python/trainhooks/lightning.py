@@ -57,23 +57,30 @@ def check_settings(trainer: Any, ckpt_path: object) -> None:
             )
 
 
+class Writer:
+    """A SummaryWriter that is made at its first use, since importing that can take seconds."""
+
+    def __init__(self, trainer: "Trainer") -> None:
+        self.make = functools.cache(
+            lambda: loggers.TensorBoardLogger(trainer.default_root_dir, version=0).experiment
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.make(), name)
+
+
 class Logger(loggers.Logger):
-    """Gives `self.log`'s values to the run. Its `experiment` is a SummaryWriter, for what else a
-    module writes."""
+    """Gives `self.log`'s values to the run."""
 
     name, version = "lightning_logs", 0
 
     def __init__(self, trainer: "Trainer") -> None:
         super().__init__()
-        self.trainer = trainer
+        self.trainer, self.experiment = trainer, Writer(trainer)
 
     @property
     def save_dir(self) -> Any:
         return self.trainer.default_root_dir
-
-    @functools.cached_property
-    def experiment(self) -> Any:
-        return loggers.TensorBoardLogger(self.save_dir, version=self.version).experiment
 
     def log_hyperparams(self, *_: object, **__: object) -> None:
         """The run records them as it opens."""
