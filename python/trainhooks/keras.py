@@ -15,8 +15,8 @@ from . import Error, Run
 __all__ = ["fit"]
 
 # What Keras' callbacks remember between epochs.
-MEMORY = ("wait", "best", "best_epoch", "best_weights", "stopped_epoch", "cooldown_counter")
-MEMORY += ("history", "epoch")
+MEMORY = ["wait", "best", "best_epoch", "best_weights", "stopped_epoch", "cooldown_counter"]
+MEMORY += ["history", "epoch"]
 
 
 class Variables:

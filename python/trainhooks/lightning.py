@@ -307,6 +307,7 @@ class Trainer(lightning.Trainer):
     in `default_root_dir`. Further options of the run go in `run_options`."""
 
     run: Run
+    loggers: list[Any]
 
     def __init__(self, *, run_options: dict[str, Any] | None = None, **settings: Any) -> None:
         given = settings.pop("callbacks", None) or []

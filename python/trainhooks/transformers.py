@@ -46,8 +46,8 @@ REFUSED = {
     "auto_find_batch_size": "a resume could find another size; set the one that it found",
     "enable_jit_checkpoint": "a stop signal always saves",
 }
-PROGRESS = ("epoch", "global_step", "num_input_tokens_seen", "total_flos", "best_metric")
-PROGRESS += ("best_global_step",)
+PROGRESS = ["epoch", "global_step", "num_input_tokens_seen", "total_flos"]
+PROGRESS += ["best_metric", "best_global_step"]
 SUMS = ("_tr_loss", "_total_loss_scalar", "_globalstep_last_logged", "current_flos")
 TIMING = re.compile(r"_(runtime|per_second|preparation_time)$")
 
@@ -66,15 +66,16 @@ def check_settings(args: Any, trial: object) -> None:
 
 def start_of(folder: Path, resume: object) -> str | None:
     """The checkpoint that `resume_from_checkpoint` names. A plain resume needs no argument."""
-    named = None if isinstance(resume, bool | None) else Path(str(resume))
-    is_ours = (folder / "status.json").exists()
-    for stock in [named] if named else [] if is_ours else folder.glob("checkpoint-[0-9]*"):
-        if not named or (stock / "trainer_state.json").exists():
-            raise Error(
-                f"{stock} is a checkpoint of the stock Trainer, which can't be resumed exactly; "
-                "load its weights with from_pretrained, and use another output_dir"
-            )
-    return named and str(named)
+    named = None if isinstance(resume, bool | None) else str(resume)
+    stock = [] if (folder / "status.json").exists() else list(folder.glob("checkpoint-[0-9]*"))
+    if named and Path(named, "trainer_state.json").exists():
+        stock = [Path(named)]
+    if stock:
+        raise Error(
+            f"{stock[0]} is a checkpoint of the stock Trainer, which can't be resumed exactly; "
+            "load its weights with from_pretrained, and use another output_dir"
+        )
+    return named
 
 
 def options_of(trainer: Any) -> dict[str, Any]:
@@ -143,7 +144,8 @@ class Events(transformers.TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: object) -> None:
         trainer = self.trainer
-        options = options_of(trainer) | {"start_from": self.start} | trainer.run_options
+        options = options_of(trainer)
+        options.update({"start_from": self.start}, **trainer.run_options)
         run = trainer.run = self.stack.enter_context(Run(args.output_dir, **options))
         optimizer = trainer.optimizer
         while hasattr(optimizer, "optimizer"):  # Accelerate's wrapper
