@@ -3,8 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "formats/cadence.h"
 #include "formats/secrets.h"
+#include "system/address.h"
 #include "system/paths.h"
 #include "system/terminal.h"
 
@@ -12,7 +14,8 @@ static void notify(const char *label, const char *format, va_list list) {
     th_buffer text = {0};
     th_buffer masked = {0};
     th_buffer_print_list(&text, format, list);
-    th_add_masked(&masked, th_buffer_text(&text));
+    th_add_masked(&masked, text.length < PATH_MAX ? with_addresses(th_buffer_text(&text)).text
+                                                  : th_buffer_text(&text));
     fflush(stdout);
     th_terminal_notice(label, th_buffer_text(&masked));
     th_buffer_free(&masked);
@@ -41,7 +44,8 @@ void show(const char *format, ...) {
     va_start(list, format);
     th_buffer_print_list(&text, format, list);
     va_end(list);
-    th_add_printable(&printable, th_buffer_text(&text));
+    th_add_printable(&printable, text.length < PATH_MAX ? with_addresses(th_buffer_text(&text)).text
+                                                        : th_buffer_text(&text));
     puts(th_buffer_text(&printable));
     fflush(stdout);
     th_buffer_free(&text);
@@ -66,6 +70,10 @@ bool read_count_flag(const char *name, const char *text, int64_t *count) {
 
 bool read_path(const char *typed, th_path *path) {
     th_error error;
+    if (th_is_address(typed)) {
+        return complain(false, "\"%s\" is an address, and only a path on a disk will do here",
+                        typed);
+    }
     if (th_clean_path(typed, path, &error)) {
         return true;
     }

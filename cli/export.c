@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "addresses.h"
 #include "system/terminal.h"
 #include "table.h"
 
@@ -167,7 +168,7 @@ static void add_opening(th_buffer *text, const output *out, const char *folder) 
 static void write_rows(output *out, const table *run) {
     th_buffer opening = {0};
     th_buffer line = {0};
-    add_opening(&opening, out, run->reader.folder);
+    add_opening(&opening, out, with_addresses(run->reader.folder).text);
     point_columns_at(out, run);
     for (int64_t step = next_step(out); step >= 0 && !ferror(stdout); step = next_step(out)) {
         th_buffer_add_text(&line, th_buffer_text(&opening));

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <signal.h>
 
+#include "addresses.h"
 #include "folder/lock.h"
 #include "formats/display.h"
 #include "logs/outputs.h"
@@ -71,6 +72,9 @@ json_t *parse_log_line(th_slice line) {
 }
 
 bool request(const char *folder, const char *name, th_error *error) {
+    if (view_of(folder)) {
+        return th_view_request(view_of(folder), name, error);
+    }
     th_path path = th_join(folder, name);
     int file = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
     return (file >= 0 && th_close_file(file, true)) || th_file_error(error, "make", path.text);

@@ -3,7 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "command.h"
+#include "system/address.h"
 
 static const command *const commands[] = {&run_command,     &stop_command,       &save_command,
                                           &status_command,  &watch_command,      &report_command,
@@ -41,14 +43,29 @@ static int print_help(const command *chosen) {
     return EXIT_SUCCESS;
 }
 
+static int find_folder(const command *chosen, const char *typed, th_path *folder) {
+    th_error error;
+    if (!th_is_address(typed) || chosen == &send_command) {
+        return read_path(typed, folder) ? EXIT_SUCCESS : EXIT_USAGE;
+    }
+    if (!th_clean_address(typed, folder, &error)) {
+        return complain(EXIT_USAGE, "the address %s", error.message);
+    }
+    th_view_depth depth = chosen == &weights_command ? TH_VIEW_CHECKPOINTS : TH_VIEW_LOGS;
+    depth = chosen == &stop_command || chosen == &save_command ? TH_VIEW_STATUS : depth;
+    return open_address(typed, depth, folder, &error) ? EXIT_SUCCESS
+                                                      : complain(EXIT_FAILURE, "%s", error.message);
+}
+
 static int run_on_folders(const command *chosen, arguments *given) {
     th_path *folders = allocate((size_t)given->count, sizeof *folders);
-    bool are_sound = true;
-    for (int i = 0; are_sound && i < given->count; i++) {
-        are_sound = read_path(given->words[i], &folders[i]);
+    int code = EXIT_SUCCESS;
+    for (int i = 0; code == EXIT_SUCCESS && i < given->count; i++) {
+        code = find_folder(chosen, given->words[i], &folders[i]);
         given->words[i] = folders[i].text;
     }
-    int code = are_sound ? chosen->run(given) : EXIT_USAGE;
+    code = code == EXIT_SUCCESS ? chosen->run(given) : code;
+    close_addresses();
     free(folders);
     return code;
 }

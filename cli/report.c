@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "addresses.h"
 #include "folder.h"
 #include "formats/manifest.h"
 #include "formats/roles.h"
@@ -102,7 +103,7 @@ static void add_sections(th_buffer *page, shown_runs runs, json_t **sections) {
 static void make_page(th_buffer *page, shown_runs runs, const char *wanted) {
     json_t *sections[SECTIONS] = {json_object(), json_object(), json_object(), json_object()};
     th_buffer title = {0};
-    add_html(&title, runs.items[0].folder);
+    add_html(&title, with_addresses(runs.items[0].folder).text);
     if (runs.count > 1) {
         th_buffer_print(&title, " and %zu more", runs.count - 1);
     }

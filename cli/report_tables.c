@@ -1,13 +1,14 @@
 /* The report's overview, and its breakdown of time. */
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "folder.h"
 #include "formats/display.h"
 #include "report.h"
 
 void add_run_name(th_buffer *page, shown_runs runs, size_t run) {
     th_buffer_print(page, "<b class='run%zu'>", run);
-    add_html(page, runs.items[run].folder);
+    add_html(page, with_addresses(runs.items[run].folder).text);
     th_buffer_add_text(page, "</b>");
 }
 

@@ -1,6 +1,7 @@
 /* trainhooks stop, and trainhooks save. */
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "folder.h"
 #include "folder/lock.h"
 #include "system/clock.h"
@@ -31,6 +32,9 @@ static int stop(const arguments *given) {
     }
     while (th_is_locked(supervisor.text) || is_running(folder, &status, &error)) {
         th_sleep(100 * TH_MILLISECOND);
+        if (!refresh_now_and_then(folder, &error)) {
+            return complain(EXIT_FAILURE, "%s", error.message);
+        }
     }
     if (!running) {
         show("stopped between two launches");

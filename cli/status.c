@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "sweep.h"
 #include "system/terminal.h"
 
@@ -40,7 +41,7 @@ static void add_headings(th_buffer *cells, json_t *differing) {
 }
 
 static void add_row(th_buffer *cells, const sweep_run *run, json_t *differing) {
-    add_cell(cells, run->folder);
+    add_cell(cells, with_addresses(run->folder).text);
     add_cell(cells, run->status.launch.state);
     add_status_cell(cells, add_steps, &run->status);
     add_status_cell(cells, add_rate, &run->status);
@@ -95,7 +96,7 @@ static json_t *describe(const char *folder, const th_status *status) {
     th_error ignored;
     th_read_file(th_join(folder, TH_STATUS_FILE).text, TH_MAX_STATUS_BYTES, &text);
     json_t *fields = th_json_parse(th_buffer_text(&text), text.length, 0, &ignored);
-    json_t *object = json_pack("{s:o}", "dir", th_json_text(folder));
+    json_t *object = json_pack("{s:o}", "dir", th_json_text(with_addresses(folder).text));
     json_object_update_new(object, fields);
     if (is_in_state(status, "dead")) {
         json_object_update_new(object,

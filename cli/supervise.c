@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "bucket/copy.h"
 #include "checkpoint/catalog.h"
 #include "folder.h"
 #include "folder/incidents.h"
@@ -28,10 +29,12 @@ enum {
     HANG_FLAG,
     BACK_OFF_FLAG,
     NO_REQUEUE_FLAG,
+    LOCAL_DIR_FLAG,
     GO_ON = -1 /* in place of an exit code */
 };
 
 typedef struct supervisor {
+    th_path address; /* or empty; with one, the folder is the working copy */
     th_path folder;
     th_path own_folder;
     char **command;
@@ -272,7 +275,7 @@ static int supervise(supervisor *self) {
     if (!lock_folder(self, &error)) {
         return self->stopping ? TH_STOPPED : complain(TH_FAILED, "%s", error.message);
     }
-    setenv("TRAINHOOKS_DIR", self->folder.text, 1);
+    setenv("TRAINHOOKS_DIR", self->address.text[0] ? self->address.text : self->folder.text, 1);
     int code = keep_alive(self);
     wait_a_moment(self);
     if (self->evicted) {
@@ -285,15 +288,29 @@ static int supervise(supervisor *self) {
     return code;
 }
 
+/* The job is told where its working copy is, since the program may name another place. */
+static bool place_working_copy(supervisor *self, const th_options *options, th_error *error) {
+    th_path local_dir = th_local_dir(options->local_dir);
+    th_format(self->address.text, sizeof self->address.text, "%s", options->dir);
+    setenv("TRAINHOOKS_LOCAL_DIR", local_dir.text, 1);
+    return th_make_copy_folder(options->dir, local_dir.text, TH_JOB_SLOT, &self->folder, error);
+}
+
 /* By the job's own rules, so that both mean one place, and nothing is made that it would refuse. */
-static bool place_folder(const char *typed, th_path *folder) {
+static bool place_folder(supervisor *self, const char *typed, const char *typed_local) {
     const th_option *dir = th_option_named("dir");
+    const th_option *local_dir = th_option_named("local_dir");
     th_options options = {.benchmark = "off"};
     th_error error;
+    typed_local = typed_local ? typed_local : getenv("TRAINHOOKS_LOCAL_DIR");
     bool is_placed = (th_option_set(dir, &options, typed, &error) &&
-                      th_place_paths(&options, NULL, 0, folder, &error)) ||
+                      (!typed_local || !*th_skip_spaces(typed_local) ||
+                       th_option_set(local_dir, &options, typed_local, &error)) &&
+                      th_place_paths(&options, NULL, 0, &self->folder, &error) &&
+                      (self->folder.text[0] || place_working_copy(self, &options, &error))) ||
                      complain(false, "%s", error.message);
     th_option_set(dir, &options, NULL, &error);
+    th_option_set(local_dir, &options, NULL, &error);
     return is_placed;
 }
 
@@ -308,7 +325,7 @@ static int run(const arguments *given) {
                        .restarts = 3,
                        .hang_ns = INT64_MAX,
                        .back_off_ns = TH_SECOND};
-    if (!place_folder(folder, &self.folder)) {
+    if (!place_folder(&self, folder, given->values[LOCAL_DIR_FLAG])) {
         return EXIT_USAGE;
     }
     self.own_folder = th_join(self.folder.text, SUPERVISOR_FOLDER);
@@ -339,10 +356,11 @@ const command run_command = {
         "The exit code is 0 if the run finished, 75 if it stopped with more to do, and 1 if it "
         "failed.",
     .example = "trainhooks run --dir runs/mlp -- mpirun -n 4 ./train",
-    .flags = {{"dir", 'd', "DIR", "the run folder; by default TRAINHOOKS_DIR"},
+    .flags = {{"dir", 'd', "DIR", "the run folder or its address; by default TRAINHOOKS_DIR"},
               {"grace", 0, "TIME", "how long a stop may take before the job is killed (5m)"},
               {"restarts", 0, "N", "restarts in a row that may reach no new checkpoint (3)"},
               {"hang-timeout", 0, "TIME", "restart a job that takes no step for this long (never)"},
               {"back-off", 0, "TIME", "the first pause before a restart, which then doubles (1s)"},
-              {"no-requeue", 0, NULL, "never requeue"}},
+              {"no-requeue", 0, NULL, "never requeue"},
+              {"local-dir", 0, "DIR", "where a run in a bucket has its working copy"}},
     .run = run};

@@ -1,7 +1,9 @@
 /* trainhooks verify. */
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "checkpoint/catalog.h"
+#include "checkpoint/fetching.h"
 #include "checkpoint/state_file.h"
 #include "folder.h"
 #include "formats/dllogger.h"
@@ -28,13 +30,17 @@ static void verify_checkpoint(tally *self, const char *path, const char *name, i
     bool sound = th_reader_open(&reader, path, step, &error) == TH_SOUND;
     for (size_t i = 0; sound && i < TH_ITEM_COUNT(th_data_file, reader.manifest.files); i++) {
         const th_data_file *file = &TH_ITEMS(th_data_file, reader.manifest.files)[i];
-        sound = th_verify_file(th_join(path, th_data_file_name(file->kind, file->rank).text).text,
+        sound = th_fetch_data_file(&reader, file, &error) == TH_SOUND &&
+                th_verify_file(th_join(path, th_data_file_name(file->kind, file->rank).text).text,
                                &file->seal, &error) == TH_SOUND;
     }
     if (sound || th_exists(th_join(path, TH_MANIFEST_FILE).text)) {
         show_finding(self, sound, name, sound ? "" : error.message);
     } else {
         show("%-8s %s: it has no manifest, so a save or a deletion is unfinished", "skipped", name);
+    }
+    if (view_of(self->folder)) {
+        th_drop_tensors(path); /* so that the disk needs room for one checkpoint only */
     }
     self->marks = sound ? reader.manifest.point.logs : self->marks;
     th_reader_close(&reader);

@@ -8,6 +8,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "addresses.h"
 #include "folder.h"
 #include "logs/outputs.h"
 #include "system/terminal.h"
@@ -47,6 +48,7 @@ static screen measure_screen(void) {
 static void catch_up(curves *data, double *launch) {
     const char *folder = data->reader.folder;
     th_status status;
+    refresh_now_and_then(folder, &(th_error){""}); /* an outage leaves the last picture */
     th_read_status(folder, &status);
     double current = status.pace.step_seconds >= 0 ? status.started : -status.started;
     if (current != *launch) {

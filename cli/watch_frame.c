@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "addresses.h"
 #include "folder.h"
 #include "formats/display.h"
 #include "formats/manifest.h"
@@ -243,7 +244,7 @@ void draw_frame(th_buffer *frame, screen size, const curves *data, const char *m
     th_buffer footing = {0};
     canvas below = {.frame = &footing, .size = size};
     draw_footing(&below, data, &status);
-    draw_heading(&self, data->reader.folder, &status);
+    draw_heading(&self, with_addresses(data->reader.folder).text, &status);
     end_line(&self);
     metric = metric ? metric : loss_name(data);
     const curve *line = find_curve(data, metric);

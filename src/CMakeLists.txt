@@ -31,7 +31,7 @@ endfunction()
 
 # The hooks don't get src/ on their include path, so they can use the public headers only.
 trainhooks_objects(trainhooks_hook_objects hooks/*)
-trainhooks_objects(trainhooks_core_objects open run/* checkpoint/* observe/* metrics/* logs/* control/* folder/*
+trainhooks_objects(trainhooks_core_objects open run/* checkpoint/* bucket/* observe/* metrics/* logs/* control/* folder/*
                    options/* data/* formats/* system/*)
 target_include_directories(trainhooks_core_objects PRIVATE .)
 target_link_libraries(trainhooks_core_objects PRIVATE ${dependencies})

@@ -3,8 +3,10 @@
 
 #include "formats/cadence.h"
 #include "hooks/standard.h"
+#include "hooks/tracker.h"
 #include "observe/standard_gauges.h"
 #include "run/assembly.h"
+#include "system/address.h"
 #include "system/terminal.h"
 
 static void add_outputs(th_run *run) {
@@ -47,6 +49,20 @@ static void add_gauges(th_run *run) {
     }
 }
 
+/* A tracker would be sent steps that the bucket has yet to get, and its cursor would be lost. */
+static void add_tracker(th_run *run) {
+    const th_options *options = th_get_options(run);
+    const char *tracker = th_tracker_named(options->tracker ? options->tracker : "");
+    if (tracker && tracker[0] && !options->read_only && th_is_address(options->dir)) {
+        th_fail(run,
+                "option tracker is \"%s\", which can't follow a run in a bucket; set it to off, or "
+                "give a folder as dir",
+                tracker);
+    } else {
+        th_add_tracker(run);
+    }
+}
+
 static void assemble(th_run *run) {
     th_add_signals(run); /* first, so that it is released last */
     th_add_terminal_watch(run);
@@ -66,7 +82,7 @@ static void assemble(th_run *run) {
     th_add_benchmark(run);
     th_add_breakdown(run);
     th_add_replay_check(run);
-    th_add_tracker(run);
+    add_tracker(run);
     add_gauges(run);
     add_outputs(run);
 }

@@ -3,6 +3,7 @@
 
 #include "callbacks.h"
 #include "checkpoint/extract.h"
+#include "system/address.h"
 #include "system/memory.h"
 #include "system/paths.h"
 #include "system/text.h"
@@ -222,8 +223,9 @@ METHOD(core_read_checkpoint) {
     th_path folder;
     th_error error;
     PyThreadState *state = PyEval_SaveThread();
-    bool ok = th_clean_path(path, &folder, &error)
-                  ? th_extract_open(&extract, folder.text, best, name, &error)
+    bool is_address = th_is_address(path);
+    bool ok = is_address || th_clean_path(path, &folder, &error)
+                  ? th_extract_open(&extract, is_address ? path : folder.text, best, name, &error)
                   : th_set_error(&error, "the path is \"%.300s\": %s", path, error.message);
     PyEval_RestoreThread(state);
     const th_buffer *tensors = &extract.offer.tensors;

@@ -1,7 +1,9 @@
 #include "checkpoint/choice.h"
 
+#include "bucket/view.h"
 #include "checkpoint/broadcast.h"
 #include "formats/index.h"
+#include "system/address.h"
 #include "system/paths.h"
 #include "system/terminal.h"
 #include "system/text.h"
@@ -17,6 +19,7 @@ typedef struct candidates {
     th_catalog *catalog;
     th_choice *choice;
     th_buffer paths; /* each followed by a zero */
+    th_view *view;   /* of the address that they come from, if they do */
 } candidates;
 
 static void add_candidate(candidates *list, const char *path) {
@@ -31,6 +34,17 @@ static void add_newest_first(candidates *list, const th_catalog *catalog) {
 
 static bool is_checkpoint(const char *path) {
     return th_exists(th_join(path, TH_MANIFEST_FILE).text);
+}
+
+/* Puts a local copy in the place of an address. */
+static bool reach(candidates *list, const char **path, th_error *error) {
+    if (!th_is_address(*path)) {
+        return true;
+    }
+    const char *address = *path;
+    *path = list->view->path.text;
+    return th_view_open(list->view, address, list->loader->settings->options.local_dir,
+                        TH_VIEW_CHECKPOINTS, error);
 }
 
 /* A checkpoint's folder, or a run's with its checkpoints. */
@@ -125,7 +139,8 @@ static bool list_named(candidates *list, const char *name, th_error *error) {
         add_candidate(list, th_catalog_path(list->catalog, own->step).text);
         return true;
     }
-    return add_folder(list, name, error) &&
+    const char *path = name;
+    return reach(list, &path, error) && add_folder(list, path, error) &&
            (list->paths.length > 0 ||
             th_set_error(error,
                          "option start_from is \"%.200s\", and there is no such checkpoint; "
@@ -158,6 +173,9 @@ static bool list_checkpoints(candidates *list, th_error *error) {
 
 static bool list_weights(candidates *list, th_error *error) {
     const char *path = list->loader->settings->options.weights_from;
+    if (!reach(list, &path, error)) {
+        return false;
+    }
     if (th_exists(path) && !th_is_folder(path)) {
         add_candidate(list, th_absolute(path).text);
         return true;
@@ -193,7 +211,8 @@ static void forget_twins(th_manifest *manifest) {
 static bool share_candidates(candidates *list, finder find, th_error *error) {
     th_group *group = list->loader->group;
     bool ok = th_all_succeeded(group, group->rank != 0 || find(list, error), error) &&
-              th_broadcast_buffer(group, &list->paths, 0, error);
+              th_broadcast_buffer(group, &list->paths, 0, error) &&
+              th_view_share(list->view, group, list->loader->settings->options.local_dir, error);
     th_broadcast(group, &list->choice->own, sizeof(bool), 0);
     th_broadcast(group, &list->choice->named, sizeof(bool), 0);
     return ok;
@@ -205,7 +224,8 @@ static th_verdict open_on_all_ranks(const candidates *list, const char *path, bo
     th_group *group = list->loader->group;
     th_checkpoint_reader *reader = &list->choice->reader;
     th_reader_close(reader);
-    *reader = (th_checkpoint_reader){.path = th_absolute(path),
+    *reader = (th_checkpoint_reader){.path = group->rank == 0 ? th_absolute(path)
+                                                              : th_path_on_this_rank(path),
                                      .is_bare_file = may_be_file && !th_is_folder(path)};
     if (th_broadcast(group, &reader->is_bare_file, sizeof(bool), 0) && reader->is_bare_file) {
         return TH_SOUND;
@@ -262,6 +282,8 @@ static bool has_vanished(const char *path) {
 static bool load_first_sound(candidates list, finder find, filler fill, th_error *error) {
     th_verdict verdict = TH_DAMAGED;
     bool vanished = true;
+    th_view view = {0};
+    list.view = &view;
     for (int i = 0; i < READER_ATTEMPTS && vanished; i++) {
         list.choice->own = false;
         list.choice->reader.path.text[0] = '\0';
@@ -274,6 +296,11 @@ static bool load_first_sound(candidates list, finder find, filler fill, th_error
         vanished = verdict != TH_SOUND && list.paths.length > 0 && has_vanished(culprit);
         th_broadcast(list.loader->group, &vanished, sizeof vanished, 0);
         th_buffer_free(&list.paths);
+        th_view_name_in(&view, list.choice->reader.path.text, sizeof(th_path));
+        if (verdict != TH_SOUND) {
+            th_view_name_in(&view, error->message, sizeof error->message);
+        }
+        th_view_close(&view);
     }
     return verdict == TH_SOUND;
 }
@@ -297,7 +324,10 @@ static th_verdict fill_state(const candidates *list, th_error *error) {
     if (th_index_has_left_out(choice->reader.manifest.index) && !choice->has_base) {
         th_choice of_weights = {0};
         choice->has_base = true;
-        if (!start_fresh((candidates){list->loader, list->catalog, &of_weights, {0}}, error)) {
+        if (!start_fresh((candidates){.loader = list->loader,
+                                      .catalog = list->catalog,
+                                      .choice = &of_weights},
+                         error)) {
             return TH_UNUSABLE;
         }
     }

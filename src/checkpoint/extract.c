@@ -1,6 +1,7 @@
 #include "checkpoint/extract.h"
 
 #include "checkpoint/catalog.h"
+#include "system/address.h"
 #include "system/text.h"
 
 static bool lacks(const th_extract *extract, const char *name, th_error *error) {
@@ -25,10 +26,9 @@ static bool lacks(const th_extract *extract, const char *name, th_error *error) 
     return false;
 }
 
-bool th_extract_open(th_extract *extract, const char *folder, bool best, const char *name,
-                     th_error *error) {
+static bool open_folder(th_extract *extract, const char *folder, bool best, const char *name,
+                        th_error *error) {
     th_path path;
-    *extract = (th_extract){.offer = {.source = &extract->source, .prefix = name}};
     if (!th_find_checkpoint(folder, best, &path, error) ||
         th_reader_open(&extract->reader, path.text, TH_UNSET, error) != TH_SOUND ||
         th_source_open(&extract->source, &extract->reader, error) != TH_SOUND) {
@@ -39,8 +39,23 @@ bool th_extract_open(th_extract *extract, const char *folder, bool best, const c
            th_offer_fetch(&extract->offer, error);
 }
 
+bool th_extract_open(th_extract *extract, const char *folder, bool best, const char *name,
+                     th_error *error) {
+    th_view *view = &extract->view;
+    *extract = (th_extract){.offer = {.source = &extract->source, .prefix = name}};
+    bool ok = th_is_address(folder)
+                  ? th_view_open(view, folder, NULL, TH_VIEW_CHECKPOINTS, error) &&
+                        open_folder(extract, view->path.text, best, name, error)
+                  : open_folder(extract, folder, best, name, error);
+    if (!ok) {
+        th_view_name_in(view, error->message, sizeof error->message);
+    }
+    return ok;
+}
+
 void th_extract_close(th_extract *extract) {
     th_offer_free(&extract->offer);
     th_source_close(&extract->source);
     th_reader_close(&extract->reader);
+    th_view_close(&extract->view);
 }

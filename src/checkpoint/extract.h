@@ -2,9 +2,11 @@
 #ifndef TH_CHECKPOINT_EXTRACT_H
 #define TH_CHECKPOINT_EXTRACT_H
 
+#include "bucket/view.h"
 #include "checkpoint/offer.h"
 
 typedef struct th_extract {
+    th_view view; /* where the folder is an address */
     th_checkpoint_reader reader;
     th_source source;
     th_offer offer; /* its tensors are the object's, whole, for th_read */

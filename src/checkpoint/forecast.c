@@ -56,5 +56,6 @@ int64_t th_forecast_save_ns(const th_saver *saver) {
     /* A quarter more, since disks vary. A save in flight must end first. */
     int64_t one = (int64_t)(1.25 * growth * longest_ns + (bytes - covered) * GUESSED_NS_A_BYTE);
     int64_t all = GUESSED_FIXED_NS + (saver->stage == TH_SAVE_IDLE ? one : 2 * one);
+    all += th_mirror_forecast_ns(saver->mirror, saver->state_bytes);
     return saver->settings->saves ? all : 0;
 }

@@ -34,6 +34,7 @@ static bool commit(th_saver *saver) {
     if (saver->order.prunes && !th_prune(&saver->catalog, retention, &error)) {
         th_give_warning(saver->incidents, "an old checkpoint stays for now: %s", error.message);
     }
+    th_mirror_wake(saver->mirror);
     return true;
 }
 
@@ -400,6 +401,14 @@ static void begin_commit(th_saver *saver) {
     free(parts);
 }
 
+static void tell_mirror(const th_saver *saver) {
+    json_t *steps = json_array();
+    for (size_t i = 0; i < saver->catalog.count; i++) {
+        json_array_append_new(steps, json_integer(saver->catalog.items[i].step));
+    }
+    th_mirror_note_steps(saver->mirror, steps);
+}
+
 static void take_success(th_saver *saver) {
     saver->stage = TH_SAVE_IDLE;
     saver->saved_in_doubt = false;
@@ -408,6 +417,7 @@ static void take_success(th_saver *saver) {
     take_as_newest(saver, &saver->manifest, saver->order.step, saver->order.as_finished);
     th_saver_note_time(saver, saver->pause_ns + saver->job_ns);
     th_saver_report(saver);
+    tell_mirror(saver);
 }
 
 static void plan_retry(th_saver *saver, const th_error *error) {

@@ -9,6 +9,7 @@
 #ifndef TH_CHECKPOINT_SAVE_H
 #define TH_CHECKPOINT_SAVE_H
 
+#include "bucket/mirror.h"
 #include "checkpoint/retention.h"
 #include "checkpoint/snapshot.h"
 #include "checkpoint/state.h"
@@ -45,13 +46,14 @@ typedef struct th_save_history {
     int64_t longest_ns; /* from the start of a save to its commit, or 0 */
 } th_save_history;
 
-/* Starts as zeros, apart from the first six fields. */
+/* Starts as zeros, apart from the first seven fields. */
 typedef struct th_saver {
     const th_settings *settings;
     const th_state *state;
     const th_incidents *incidents;
     th_hook_memory *memory;
     th_group *group;
+    th_mirror *mirror; /* or NULL */
     th_logs *logs;
 
     th_save_stage stage;

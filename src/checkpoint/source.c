@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "checkpoint/fetching.h"
 #include "formats/index.h"
 #include "system/sized_structs.h"
 #include "system/text.h"
@@ -47,9 +48,11 @@ static th_verdict open_file(th_source *source, th_file_kind kind, int64_t rank,
     th_state_file **place =
         &source->files[entry - TH_ITEMS(th_data_file, manifest_of(source)->files)];
     if (!*place) {
-        th_state_file opened;
+        th_state_file opened = {0};
         th_path path = th_join(source->reader->path.text, th_data_file_name(kind, rank).text);
-        th_verdict verdict = th_state_file_open(&opened, path.text, &entry->seal, error);
+        th_verdict verdict = th_fetch_data_file(source->reader, entry, error);
+        verdict = verdict == TH_SOUND ? th_state_file_open(&opened, path.text, &entry->seal, error)
+                                      : verdict;
         if (verdict != TH_SOUND || !(*place = malloc(sizeof opened))) {
             th_state_file_close(&opened);
             return verdict != TH_SOUND ? verdict : lacks_memory(error);

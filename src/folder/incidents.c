@@ -11,7 +11,7 @@
 
 static const char *const codes[TH_UNKNOWN_INCIDENT] = {
     "\thook\t",           "\tsave_failed\t", "\tslow_rank\t", "\tlog_changed\t",
-    "\treplay_differs\t", "\tchanged\t",     "\trank_left\t"};
+    "\treplay_differs\t", "\tchanged\t",     "\trank_left\t", "\tupload_failed\t"};
 
 static void add_rank(th_buffer *text, const th_incidents *incidents) {
     if (incidents->ranks > 1) {

@@ -15,6 +15,7 @@ typedef enum th_incident_code {
     TH_REPLAY_DIFFERS,
     TH_PARAMETERS_CHANGED,
     TH_RANK_LEFT, /* it failed without the others, and lived to say so */
+    TH_UPLOAD_FAILED,
     TH_UNKNOWN_INCIDENT
 } th_incident_code;
 

@@ -102,6 +102,17 @@ int64_t th_count_crashes(const th_status *earlier) {
     return (earlier->crashes > 0 ? earlier->crashes : 0) + crashed;
 }
 
+void th_status_set_ending(th_status *status, const th_ending *ending) {
+    static const char *const states[] = {
+        [TH_FINISHED] = "finished", [TH_FAILED] = "failed", [TH_STOPPED] = "stopped"};
+    th_standing *launch = &status->launch;
+    th_format(launch->state, sizeof launch->state, "%s", states[ending->outcome]);
+    th_format(launch->cause, sizeof launch->cause, "%s", th_cause_name(ending->cause));
+    th_set_error(&launch->reason, "%s", ending->reason);
+    status->cut_off = ending->cut_off;
+    status->pace.seconds_left = TH_UNSET;
+}
+
 void th_status_write(th_buffer *text, const th_status *status, const char *values) {
     const th_pace *pace = &status->pace;
     add_standing(text, run_keys, &status->run);

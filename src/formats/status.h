@@ -43,6 +43,9 @@ const char *th_cause_name(th_cause cause);
 /* The run's crashes, for a launch that finds this status. */
 int64_t th_count_crashes(const th_status *earlier);
 
+/* Of the launch. */
+void th_status_set_ending(th_status *status, const th_ending *ending);
+
 /* `values` is the members of a JSON object. */
 void th_status_write(th_buffer *text, const th_status *status, const char *values);
 

@@ -70,17 +70,6 @@ static void keep_values(status_sink *self, const th_record *record) {
     }
 }
 
-static void keep_ending(th_status *status, const th_ending *ending) {
-    static const char *const states[] = {
-        [TH_FINISHED] = "finished", [TH_FAILED] = "failed", [TH_STOPPED] = "stopped"};
-    th_standing *launch = &status->launch;
-    th_format(launch->state, sizeof launch->state, "%s", states[ending->outcome]);
-    th_format(launch->cause, sizeof launch->cause, "%s", th_cause_name(ending->cause));
-    th_set_error(&launch->reason, "%s", ending->reason);
-    status->cut_off = ending->cut_off;
-    status->pace.seconds_left = TH_UNSET;
-}
-
 static void write_record(void *user, const th_record *record) {
     status_sink *self = user;
     th_status *status = &self->status;
@@ -99,7 +88,7 @@ static void write_record(void *user, const th_record *record) {
         memcpy(&status->breakdown, record->data, sizeof status->breakdown);
         break;
     case TH_RECORD_END:
-        keep_ending(status, record->data);
+        th_status_set_ending(status, record->data);
         break;
     case TH_RECORD_START:
     case TH_RECORD_STEP:

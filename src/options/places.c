@@ -5,6 +5,7 @@
 
 #include <trainhooks/hook_support.h>
 
+#include "system/address.h"
 #include "system/paths.h"
 #include "system/text.h"
 
@@ -22,30 +23,24 @@ static struct {
 } taker;
 
 bool th_is_path_option(const th_option *option) {
-    return th_matches("dir, start_from, weights_from", option->name);
+    return th_matches("dir, start_from, weights_from, local_dir", option->name);
 }
 
-/* Such as s3://bucket/run, or s3:/bucket/run as Python's Path leaves it. */
-static bool is_address(const char *text) {
-    text += strspn(text, "\"'");
-    size_t scheme =
-        strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-._:");
-    return scheme > 1 && text[0] != '.' && text[scheme - 1] == ':' && text[scheme] == '/';
-}
-
-static bool check_local(const char *option, const char *path, th_error *error) {
-    /* What follows the scheme may hold a password. */
-    return !path || !(is_address(path) || strstr(path, "://")) ||
-           th_set_error(error,
-                        "option %s is the address \"%.*s//...\", and only paths on a file system "
-                        "are supported; give one, like runs/mlp",
-                        option, (int)(strstr(path, ":/") + 1 - path), path);
+static bool clean_address(th_options *options, const char *name, const char *typed,
+                          th_error *error) {
+    th_path address;
+    if (strcmp(name, "local_dir") == 0) {
+        return th_set_error(error, "option local_dir is an address; give a folder on a local disk");
+    }
+    return (th_clean_address(typed, &address, error) &&
+            th_option_set(th_option_named(name), options, address.text, error)) ||
+           th_set_error(error, "option %s: the address %s", name, error->message);
 }
 
 static bool clean(th_options *options, const char *name, const char *typed, th_error *error) {
     th_path path;
-    if (!typed || !check_local(name, typed, error)) {
-        return !typed;
+    if (!typed || th_is_address(typed)) {
+        return !typed || clean_address(options, name, typed, error);
     }
     return (th_clean_path(typed, &path, error) &&
             th_option_set(th_option_named(name), options, path.text, error)) ||
@@ -56,7 +51,8 @@ static bool clean(th_options *options, const char *name, const char *typed, th_e
 static bool take_variable(th_options *options, const char *own_dir, int rank, th_error *error) {
     th_path own = {""};
     th_path folder = th_place_of(options->dir);
-    if (own_dir && th_clean_path(own_dir, &own, error)) {
+    if (own_dir &&
+        (th_is_address(own_dir) ? th_clean_address : th_clean_path)(own_dir, &own, error)) {
         own = th_place_of(own.text);
     }
     pthread_mutex_lock(&mutex);
@@ -96,6 +92,20 @@ static bool place_benchmark(th_options *options, th_error *error) {
            th_option_set(th_option_named("dir"), options, own.text, error);
 }
 
+/* The run's own checkpoints are found in its working copy. */
+static bool shorten_own_start(th_options *options, th_error *error) {
+    size_t length = strlen(options->dir);
+    if (!options->start_from || strncmp(options->start_from, options->dir, length) != 0) {
+        return true;
+    }
+    const char *rest = options->start_from + length;
+    bool is_checkpoint = strncmp(rest, "/checkpoints/", strlen("/checkpoints/")) == 0;
+    th_path own;
+    th_format(own.text, sizeof own.text, "%s", is_checkpoint ? rest + 1 : "latest");
+    return (*rest && !is_checkpoint) ||
+           th_option_set(th_option_named("start_from"), options, own.text, error);
+}
+
 bool th_place_paths(th_options *options, const char *own_dir, int rank, th_path *folder,
                     th_error *error) {
     const char *variable = getenv("TRAINHOOKS_DIR");
@@ -106,9 +116,14 @@ bool th_place_paths(th_options *options, const char *own_dir, int rank, th_path 
     if (!clean(options, "dir", options->dir, error) ||
         !clean(options, "start_from", options->start_from, error) ||
         !clean(options, "weights_from", options->weights_from, error) ||
+        !clean(options, "local_dir", options->local_dir, error) ||
         (variable && *th_skip_spaces(variable) && !take_variable(options, own_dir, rank, error)) ||
         !place_benchmark(options, error)) {
         return false;
+    }
+    if (th_is_address(options->dir)) {
+        *folder = (th_path){""};
+        return shorten_own_start(options, error);
     }
     *folder = th_absolute(options->dir);
     return (folder->text[0] && strlen(folder->text) <= MAX_FOLDER_BYTES) ||

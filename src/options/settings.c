@@ -251,7 +251,8 @@ void th_settings_inherit(th_settings *settings, const json_t *earlier) {
 
 void th_settings_describe_shared(const th_settings *settings, th_buffer *lines) {
     const char *may_differ =
-        "quiet, console_*, snapshot_mib, disk_timeout, stuck_after, peak_flops, gpu_devices";
+        "quiet, console_*, snapshot_mib, disk_timeout, stuck_after, peak_flops, gpu_devices, "
+        "local_dir";
     for (const th_option *option = th_option_table; option->name; option++) {
         if (th_option_is_textual(option) && !th_matches(may_differ, option->name)) {
             th_buffer_print(lines, "option %s ", option->name);

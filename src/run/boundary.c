@@ -104,7 +104,7 @@ static th_decisions vote(th_run *run) {
         votes->timers = th_timers_fire_times(&run->timers, run->progress.elapsed_ns);
     }
     for (;;) {
-        votes->has_request = run->requests.made != 0;
+        votes->has_request = run->requests.made != 0 || th_mirror_calls(run->mirror);
         votes->is_busy = th_saver_is_busy(&run->saver);
         th_decisions decided =
             th_agree(&run->group, votes, run->metrics.words, th_offer_reductions(&run->metrics));
@@ -146,6 +146,7 @@ static bool agree(th_run *run) {
     if (!decided.met || decided.ranks_with_request > 0) {
         th_decide_requests(run);
         finish_if_some_break(run);
+        th_mirror_meet(run->mirror);
     }
     return decided.met && decided.ranks_busy == 0;
 }

@@ -61,6 +61,18 @@ static bool leave_loop(th_run *run) {
     return true;
 }
 
+/* Exit codes 0 and 75 promise that the bucket has the last checkpoint. */
+static void await_upload(th_run *run, bool together) {
+    th_error error;
+    if (th_mirror_flush(run->mirror, together, &error)) {
+        return;
+    }
+    if (run->ending.outcome == TH_FAILED && run->group.rank == 0 && !run->lease.lost) {
+        th_warn(run, "%s", error.message);
+    }
+    th_decide_failure(run, TH_BY_ERROR, error.message);
+}
+
 /* A launch that only looked exits with 0, but leaves a run that has more to do. */
 static th_outcome state_of_run(const th_run *run) {
     bool had_finished = run->started
@@ -116,7 +128,9 @@ static bool finish_logs(th_run *run) {
     if (run->progress.steps_done > 0) {
         th_post_values(&run->logs, TH_RECORD_SUMMARY, &run->metrics.summary);
     }
-    return th_finish_logs(&run->logs, &recorded);
+    bool finished = th_finish_logs(&run->logs, &recorded);
+    th_mirror_finish(run->mirror, &recorded);
+    return finished;
 }
 
 int th_close(th_run *run, th_error *error) {
@@ -126,6 +140,7 @@ int th_close(th_run *run, th_error *error) {
     bool together = leave_loop(run);
     th_enter(run, TH_CLOSING);
     run->requests.stop_announced = true;
+    await_upload(run, together);
     if (run->started) {
         announce_outcome(run);
     }
@@ -138,7 +153,8 @@ int th_close(th_run *run, th_error *error) {
     bool sinks_finished = finish_logs(run);
     th_outcome outcome = run->ending.outcome;
     if (state_of_run(run) == TH_FINISHED && !run->settings.options.read_only) {
-        th_note_finished_folder(run->settings.folder.text);
+        th_note_finished_folder(run->mirror ? run->settings.options.dir
+                                            : run->settings.folder.text);
     }
     th_error message;
     th_set_error(&message, "%s", outcome == TH_FAILED ? run->ending.reason : "");

@@ -43,7 +43,10 @@ static bool rewind_files(th_run *run, th_error *error) {
 }
 
 bool th_rewind_folder(th_run *run, th_error *error) {
-    if (!th_all_succeeded(&run->group, rewind_files(run, error), error)) {
+    th_mirror_begin_rewind(run->mirror, run->launch.own ? run->saver.saved.point.step : -1);
+    bool ok = rewind_files(run, error);
+    th_mirror_end_rewind(run->mirror);
+    if (!th_all_succeeded(&run->group, ok, error)) {
         return false;
     }
     th_start_logs(&run->logs);

@@ -5,6 +5,7 @@
 
 #include "control/topology.h"
 #include "data/sampler.h"
+#include "system/address.h"
 #include "system/sized_structs.h"
 #include "system/terminal.h"
 
@@ -26,6 +27,7 @@ static void after_fork_in_parent(void) {
 static void after_fork_in_child(void) {
     for (th_run *run = open_runs; run; run = run->next_open) {
         th_end_lease(&run->lease);
+        th_mirror_unlock(run->mirror);
         run->phase = TH_INERT;
         run->started = false;
         run->spans.is_inert = true;
@@ -119,14 +121,18 @@ static void fail_for_takeover(void *run, const char *message) {
 
 static bool take_folder(th_run *run, th_error *error) {
     th_lease *lease = &run->lease;
+    lease->on_loss = fail_for_takeover;
+    lease->user = run;
+    th_mirror_needs needs = {&run->settings, &run->group, lease, &run->incidents, &run->activity};
+    if (th_is_address(run->settings.options.dir) && !th_mirror_open(&run->mirror, needs, error)) {
+        return false;
+    }
     if (run->settings.options.read_only) {
         return true;
     }
     if (!th_all_succeeded(&run->group, run->group.rank != 0 || lock_folder(run, error), error)) {
         return false;
     }
-    lease->on_loss = fail_for_takeover;
-    lease->user = run;
     th_begin_lease(lease, run->settings.folder.text);
     th_broadcast(&run->group, &lease->own, sizeof lease->own, 0);
     run->incidents.folder = lease->folder;
@@ -172,6 +178,7 @@ static void connect_parts(th_run *run) {
                             .incidents = &run->incidents,
                             .memory = &run->memory,
                             .group = &run->group,
+                            .mirror = run->mirror,
                             .logs = &run->logs};
 }
 
@@ -217,6 +224,7 @@ static bool build(th_run *run, void (*assemble)(th_run *run), th_error *error) {
 static void give_up(th_run *run, th_error *problem, th_error *error) {
     th_decide_failure(run, TH_BY_ERROR, problem->message);
     bool sinks_finished = th_finish_logs(&run->logs, &run->ending);
+    th_mirror_finish(run->mirror, &run->ending);
     if (error || run->group.rank == 0 || run->group.broken) {
         th_deliver_error(problem, error);
     }
@@ -268,6 +276,7 @@ void th_destroy_run(th_run *run, bool sink_is_stuck) {
     bool gauges_ended = th_gauges_end(&run->gauges);
     bool saver_ended = !run->saver.settings || th_saver_free(&run->saver);
     th_end_lease(&run->lease);
+    th_mirror_unlock(run->mirror);
     release_hooks(run);
     if (run->group.comm.release) {
         run->group.comm.release(run->group.comm.user);
@@ -276,6 +285,7 @@ void th_destroy_run(th_run *run, bool sink_is_stuck) {
         return; /* it stays in the list, where a leak checker can see that this is meant */
     }
     delist(run);
+    th_mirror_free(run->mirror);
     th_free_logs(&run->logs);
     th_state_free(&run->state);
     th_memory_free(&run->memory);

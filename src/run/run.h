@@ -135,6 +135,7 @@ struct th_run {
     th_stragglers stragglers;
     th_breakdown breakdown;
     th_replay replay;
+    th_mirror *mirror; /* or NULL */
     th_state state;
     th_saver saver;
 };

@@ -4,17 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "system/address.h"
 #include "system/text.h"
 
 #define QUOTES "\"'"
-
-void th_unquote(char *text) {
-    size_t length = strlen(text);
-    if (length >= 2 && strchr(QUOTES, text[0]) && text[length - 1] == text[0]) {
-        memmove(text, text + 1, length - 2);
-        text[length - 2] = '\0';
-    }
-}
 
 static bool expand_home(th_path *path, th_error *error) {
     char user[256];
@@ -63,9 +56,20 @@ bool th_clean_path(const char *typed, th_path *path, th_error *error) {
     return true;
 }
 
+th_path th_parent_of(const char *path) {
+    th_path parent = {""};
+    const char *slash = strrchr(path, '/');
+    th_format(parent.text, sizeof parent.text, "%.*s", slash ? (int)(slash - path) : 0, path);
+    return parent;
+}
+
 th_path th_place_of(const char *path) {
     th_path whole = th_absolute(path);
     th_path place = {""};
+    if (th_is_address(path)) {
+        th_format(place.text, sizeof place.text, "%s", path);
+        return place;
+    }
     char *rest = NULL;
     for (char *name = strtok_r(whole.text, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
         th_path next;

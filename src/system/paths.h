@@ -4,15 +4,16 @@
 
 #include "system/files.h"
 
-/* Takes a pair of quotes off `text`, as `docker --env-file` leaves them on. */
-void th_unquote(char *text);
-
 /* Drops spaces and quotes around a path and slashes after it, and expands a leading ~. Refuses what
  * a shell should have dealt with and we can't. The message doesn't name the path. */
 bool th_clean_path(const char *typed, th_path *path, th_error *error);
 
-/* The same text for all paths to one place, whether or not anything is there yet. */
+/* The same text for all paths to one place, whether or not anything is there yet. An address
+ * in a bucket stays as it is. */
 th_path th_place_of(const char *path);
+
+/* Of an absolute path. */
+th_path th_parent_of(const char *path);
 
 bool th_is_same_place(const char *left, const char *right);
 

@@ -105,3 +105,11 @@ char *th_copy_trimmed(const char *text) {
     }
     return strndup(text, length);
 }
+
+void th_unquote(char *text) {
+    size_t length = strlen(text);
+    if (length >= 2 && strchr("\"'", text[0]) && text[length - 1] == text[0]) {
+        memmove(text, text + 1, length - 2);
+        text[length - 2] = '\0';
+    }
+}

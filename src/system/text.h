@@ -33,6 +33,9 @@ const char *th_skip_spaces(const char *text);
 /* Whether `text` is the lower-case `word`, apart from case and spaces around it. */
 bool th_is_word(const char *text, const char *word);
 
+/* Takes a pair of quotes off `text`, as `docker --env-file` leaves them on. */
+void th_unquote(char *text);
+
 /* A new copy without the spaces at either end, or NULL if memory is short. */
 char *th_copy_trimmed(const char *text);
 

@@ -224,16 +224,15 @@ CASE(going_back_on_purpose_is_no_replay) {
     assert_int_equal(status().replayed_steps, 0);
 }
 
-CASE(an_address_is_no_folder) {
-    const char *const addresses[] = {"s3://bucket/run", " GS://b", "s3:/bucket", "'hdfs://a/b'",
-                                     "https://me:secret@host/run"};
+CASE(an_unknown_address_is_no_folder) {
+    const char *const addresses[] = {"'hdfs://a/b'", "file:/a", "https://me:secret@host/run"};
     for (size_t i = 0; i < sizeof addresses / sizeof addresses[0]; i++) {
         const char *message = refusal_of(&TH_OPTIONS(.dir = addresses[i]));
-        assert_has(message, "only paths on a file system");
+        assert_has(message, "is not supported");
         assert_null(strstr(message, "secret"));
     }
-    assert_has(REFUSAL(.weights_from = "hf://org/model"), "weights_from is the address \"hf://");
-    assert_int_not_equal(access("s3:", F_OK), 0);
+    assert_has(REFUSAL(.weights_from = "hf://org/model"), "weights_from: the address \"hf://");
+    assert_int_not_equal(access("file:", F_OK), 0);
     close_with(th_open(&TH_OPTIONS(.dir = "12:30/run"), NULL), 0);
 }
 
@@ -251,7 +250,7 @@ int main(void) {
         TEST(noise_gets_a_calm_line),
         TEST(and_hides_no_jump),
         TEST(going_back_on_purpose_is_no_replay),
-        TEST(an_address_is_no_folder),
+        TEST(an_unknown_address_is_no_folder),
     };
     return cmocka_run_group_tests(tests, clear_environment, NULL);
 }

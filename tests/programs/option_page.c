@@ -17,6 +17,7 @@ static const struct {
     {"Evaluation and early stopping",
      {"best_metric", "patience", "min_delta", "eval_first", "samples_every"}},
     {"Saving checkpoints", {"keep_last", "keep_best", "keep_every", "keep_frozen", "snapshot_mib"}},
+    {"Buckets", {"local_dir"}},
     {"Rolling back and fine-tuning",
      {"allow_changes", "start_from", "weights_from", "weights_skip", "read_only"}},
     {"Logs and the console",

@@ -19,7 +19,7 @@ def test_the_supervisor_the_job_and_the_readers_mean_one_folder(job, typed, by_f
     assert "finished" in job.spawn([CLI, "status", typed], env=home).wait(0).out
 
 
-@pytest.mark.parametrize("typed", ["runs/a'", "$RUNS/a", "s3://me:hunter2@bucket/a", "s3:/a"])
+@pytest.mark.parametrize("typed", ["runs/a'", "$RUNS/a", "s3://me:hunter2@bucket/a", "hdfs:/a"])
 def test_a_folder_that_the_job_would_refuse_is_not_made(job, typed):
     assert "hunter2" not in supervise(job, "--dir", typed, code=2).err
     assert not any(path.is_dir() for path in job.folder.parent.iterdir())
