@@ -162,6 +162,8 @@ static int launch(supervisor *self) {
     th_error error;
     process job;
     th_read_status(folder, &before);
+    /* A launch first brings in the status that the bucket has, which is not its own. */
+    double earliest = self->address.text[0] ? th_seconds(th_wall_ns()) - 0.001 : 0;
     departures earlier = count_departures(folder);
     if (!start_process(&job, self->command, -1, &error)) {
         return complain(TH_FAILED, "%s", error.message);
@@ -181,7 +183,8 @@ static int launch(supervisor *self) {
     if (self->evicted) {
         return TH_FAILED;
     }
-    bool opened = th_read_status(folder, &after) && after.started != before.started;
+    bool opened = th_read_status(folder, &after) && after.started != before.started &&
+                  after.started >= earliest;
     if (was_live && !self->stopping && is_in_state(&after, "stopped")) {
         return GO_ON; /* our own SIGTERM stopped it */
     }

@@ -56,6 +56,17 @@ install_frameworks() {
     "$PYTHON" -m pip install --quiet --root-user-action=ignore -r tests/requirements-frameworks.txt
 }
 
+# Debian has no S3 server, so the tests' comes from conda-forge.
+install_bucket_tools() {
+    install_packages rclone
+    command -v weed >/dev/null || [ -x build-seaweedfs/bin/weed ] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "Put SeaweedFS's weed in PATH, or micromamba to install it with" >&2
+        return 1
+    fi
+    micromamba create --yes --quiet --prefix "$PWD/build-seaweedfs" --channel conda-forge seaweedfs
+}
+
 install_own_package() {
     "$PYTHON" -m pip install --quiet --root-user-action=ignore --no-build-isolation \
         --config-settings=build-dir=build/wheel .

@@ -39,7 +39,8 @@ typedef struct th_options { /* NOLINT(clang-analyzer-optin.performance.Padding):
  * zero, a number that nobody gave is TH_UNSET, such text is NULL, and a choice is in lower case. */
 TH_API const th_options *th_get_options(const th_run *run);
 
-/* The run folder as an absolute path; valid until th_close. Any thread may call it. */
+/* The run folder as an absolute path; valid until th_close. For a run in a bucket it is this rank's
+ * working copy. Any thread may call it. */
 TH_API const char *th_folder(const th_run *run);
 
 TH_END_DECLARATIONS

@@ -275,8 +275,8 @@ def load_weights(
 ) -> Any:
     """What was kept under `name`, verified, for use without a run.
 
-    `path` is a checkpoint's folder, or a run's for its newest or `best` checkpoint. A module gives
-    a dict for its `load_state_dict`, on the CPU, with shards joined.
+    `path` is a checkpoint's folder, or a run's for its newest or `best` checkpoint, on a disk or
+    in a bucket. A module gives a dict for its `load_state_dict`, on the CPU, with shards joined.
     """
     convert = choose("framework", framework, {"torch": lent_tensor, "numpy": lent_array})
 

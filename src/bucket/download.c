@@ -1,6 +1,7 @@
 #include "bucket/download.h"
 
-#include "formats/crc.h"
+#include <errno.h>
+
 #include "formats/status.h"
 #include "system/text.h"
 #include "system/trees.h"
@@ -105,7 +106,8 @@ static bool place_manifests(const download *self, th_error *error) {
             return false;
         }
         if (!(is_listed ? th_link_file(th_join(self->incoming.text, object).text, file.text)
-                        : th_write_new_file(file.text, "", 0))) {
+                        : th_write_new_file(file.text, "", 0)) ||
+            !th_sync_path(file.text)) {
             return th_file_error(error, "write", file.text);
         }
     }
@@ -128,13 +130,27 @@ static bool place_segments(const download *self, th_error *error) {
     return !self->segments.failed || th_set_error(error, "no memory for the list of logs");
 }
 
+/* A later launch may take a job's copy to be ahead of the bucket, also after a power cut. */
+static bool sync_logs(const download *self, th_error *error) {
+    const char *log = NULL;
+    json_t *series = NULL;
+    json_object_foreach(json_object_get(self->contents->index, "logs"), log, series) {
+        th_path path = th_join(self->copy->folder.text, log);
+        if (th_is_log_path(log) && !th_sync_path(path.text) && errno != ENOENT) {
+            return th_file_error(error, "write", path.text);
+        }
+    }
+    return true;
+}
+
 bool th_download(th_copy *copy, const th_contents *contents, bool logs, th_error *error) {
     download self = {copy, contents, th_join(copy->slot.text, TH_INCOMING), json_object(), {0}};
     th_remove_tree(self.incoming.text);
     want_manifests(&self);
     bool ok = remove_stale(&self, error) && (!logs || want_segments(&self, error)) &&
               th_store_download(&copy->store, self.wanted, self.incoming.text, error) &&
-              place_manifests(&self, error) && place_segments(&self, error);
+              place_manifests(&self, error) && place_segments(&self, error) &&
+              (self.segments.length == 0 || sync_logs(&self, error));
     th_copy_set_checkpoints(copy, json_object_get(contents->index, "checkpoints"));
     th_remove_tree(self.incoming.text);
     json_decref(self.wanted);

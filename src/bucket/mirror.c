@@ -25,6 +25,7 @@ struct th_mirror {
     th_mirror_needs needs;
     int64_t timeout_ns;
     th_view view; /* of a run that is read_only, which has nothing of the rest */
+    th_buffer owned;
     th_copy copy;
     th_claim claim;
     th_keeper keeper;
@@ -43,12 +44,13 @@ static bool is_writing(const th_mirror *mirror) {
     return mirror && mirror->is_open;
 }
 
-static void connect_parts(th_mirror *mirror) {
+static bool connect_parts(th_mirror *mirror, th_error *error) {
     const th_mirror_needs *needs = &mirror->needs;
     int64_t timeout_ns = needs->settings->disk_timeout_ns;
     mirror->timeout_ns = timeout_ns < LONGEST_TIMEOUT_NS ? timeout_ns : LONGEST_TIMEOUT_NS;
     th_store store = {.timeout_ns = mirror->timeout_ns, .cancelled = &mirror->cancelled};
     th_format(store.address.text, sizeof store.address.text, "%s", needs->settings->options.dir);
+    bool ok = th_capture_variables(&store, &mirror->owned, error);
     mirror->claim = (th_claim){.folder = mirror->copy.folder.text,
                                .expiry_ns = mirror->timeout_ns / 2,
                                .lease = needs->lease,
@@ -68,6 +70,7 @@ static void connect_parts(th_mirror *mirror) {
     /* The threads try again by themselves, and what the loop waits for can't. */
     mirror->copy.store = store;
     mirror->copy.store.patience_ns = mirror->timeout_ns;
+    return th_all_succeeded(needs->group, ok, error);
 }
 
 /* Rank 0 goes first, so that no deputy takes its slot. */
@@ -136,8 +139,7 @@ static bool fill_copy(th_mirror *mirror, th_error *error) {
 static bool open_to_write(th_mirror *mirror, th_error *error) {
     th_group *group = mirror->needs.group;
     th_stamp indexed = {""};
-    connect_parts(mirror);
-    if (!open_copies(mirror, error)) {
+    if (!connect_parts(mirror, error) || !open_copies(mirror, error)) {
         return false;
     }
     mirror->needs.settings->folder = mirror->copy.folder;
@@ -345,6 +347,7 @@ void th_mirror_free(th_mirror *mirror) {
         json_decref(mirror->steps);
         th_copy_close(&mirror->copy);
         th_view_close(&mirror->view);
+        th_free_all(&mirror->owned);
         free(mirror);
     }
 }

@@ -131,6 +131,15 @@ static void list_variables(const th_store *store, th_buffer *variables, th_buffe
     th_buffer_add(variables, &(char *){NULL}, sizeof(char *));
 }
 
+bool th_capture_variables(th_store *store, th_buffer *owned, th_error *error) {
+    th_buffer variables = {0};
+    list_variables(store, &variables, owned);
+    void *array = variables.failed ? NULL : th_allocate_owned(owned, variables.length);
+    store->variables = array ? memcpy(array, variables.data, variables.length) : NULL;
+    th_buffer_free(&variables);
+    return array || th_set_error(error, "no memory for rclone's environment");
+}
+
 /* Returns the length of a variable's secret value if the text begins with one. */
 static size_t secret_at(const char *text, char *const *variables) {
     for (; *variables; variables++) {
@@ -249,17 +258,10 @@ bool th_call_rclone(const th_store *store, th_rclone_call call, th_error *error)
         count++;
     }
     memcpy(words + count, call.words, sizeof call.words);
-    th_buffer variables = {0};
-    th_buffer owned = {0};
-    list_variables(store, &variables, &owned);
     th_child child = {.words = (char *const *)words,
-                      .variables = TH_ITEMS(char *, variables),
+                      .variables = store->variables,
                       .input = call.input ? call.input : "",
                       .idle_ns = START_NS + 2 * timeout_ns,
                       .cancelled = store->cancelled};
-    bool ok = variables.failed ? th_set_error(error, "no memory to start rclone")
-                               : keep_trying(store, call, child, error);
-    th_buffer_free(&variables);
-    th_free_all(&owned);
-    return ok;
+    return keep_trying(store, call, child, error);
 }

@@ -46,7 +46,8 @@ static bool open_copy(th_view *view, const char *local_dir, th_error *error) {
     }
     view->copy.store.timeout_ns = TIMEOUT_NS;
     view->copy.store.patience_ns = PATIENCE_NS;
-    return th_copy_open(&view->copy, local_dir, NULL, error);
+    return th_capture_variables(&view->copy.store, &view->owned, error) &&
+           th_copy_open(&view->copy, local_dir, NULL, error);
 }
 
 static bool download_file(th_view *view, th_error *error) {
@@ -161,6 +162,7 @@ void th_view_name_in(const th_view *view, char *text, size_t capacity) {
 
 void th_view_close(th_view *view) {
     const char *folder = view->copy.folder.text;
+    th_free_all(&view->owned);
     if (!folder[0]) {
         return;
     }

@@ -15,6 +15,7 @@ typedef enum th_view_depth {
 /* Starts as zeros. Close it whatever the result of a call. */
 typedef struct th_view {
     th_copy copy;
+    th_buffer owned;
     th_path path; /* stands for the address */
     th_view_depth depth;
     th_stamp launch; /* the latest */

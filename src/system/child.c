@@ -19,9 +19,18 @@ enum {
     STREAMS = 3
 };
 
-static bool find_program(const char *name, th_path *path) {
-    const char *folders = getenv("PATH");
-    for (const char *next = folders ? folders : "/usr/local/bin:/usr/bin"; *next;) {
+static const char *folders_to_search(char *const *variables) {
+    for (; *variables; variables++) {
+        if (strncmp(*variables, "PATH=", strlen("PATH=")) == 0) {
+            return *variables + strlen("PATH=");
+        }
+    }
+    return "/usr/local/bin:/usr/bin";
+}
+
+static bool find_program(const th_child *child, th_path *path) {
+    const char *name = child->words[0];
+    for (const char *next = folders_to_search(child->variables); *next;) {
         size_t length = strcspn(next, ":");
         th_format(path->text, sizeof path->text, "%.*s/%s", (int)length, next, name);
         if (length > 0 && access(path->text, X_OK) == 0 && !th_is_folder(path->text)) {
@@ -121,7 +130,7 @@ static bool read_stream(int file, th_buffer *text) {
 int th_run_child(th_child *child) {
     th_path path;
     int streams[STREAMS];
-    bool ok = find_program(child->words[0], &path);
+    bool ok = find_program(child, &path);
     for (int i = 0; i < STREAMS; i++) {
         streams[i] = ok ? memfd_create("stream", MFD_CLOEXEC) : -1;
         ok = streams[i] >= 0;

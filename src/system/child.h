@@ -16,10 +16,11 @@ typedef struct th_child {
     th_buffer errors;
 } th_child;
 
-/* Finds words[0] in PATH. The child is in a session of its own, so a signal to the caller's group
- * passes it by, and it dies with the caller. Returns its exit code, or 128 + the signal that ended
- * it. Otherwise returns -1 with errno set: ENOENT if there is no such program, ETIMEDOUT or
- * ECANCELED if it was killed for those reasons, and ECHILD if other code has collected it. */
+/* Finds words[0] in the PATH of its variables. The child is in a session of its own, so a signal to
+ * the caller's group passes it by, and it dies with the caller. Returns its exit code, or 128 + the
+ * signal that ended it. Otherwise returns -1 with errno set: ENOENT if there is no such program,
+ * ETIMEDOUT or ECANCELED if it was killed for those reasons, and ECHILD if other code has collected
+ * it. */
 int th_run_child(th_child *child);
 
 #endif

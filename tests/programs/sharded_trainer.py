@@ -79,7 +79,7 @@ def write_state(run, model, optimizer, average, name):
     state |= {f"{i}/{key}": whole(each) for i in moments for key, each in moments[i].items()}
     state |= {f"average/{key}": whole(each) for key, each in average.items()}
     if run.rank == 0:
-        torch.save(state, f"{run.options['dir']}.{name}")
+        torch.save(state, f"{settings.get('states', run.options['dir'])}.{name}")
 
 
 def main():

@@ -17,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import campaign_buckets as buckets
 from forked_ranks import PATIENCE_SECONDS, SHARDED_TRAINER, Ranks
 from jobs import Job, fault, trainhooks, wait_for
 
@@ -295,6 +296,10 @@ FAULTS = {
     "stalls": (stalls, 20, [None, 2]),
     "full_disk": (full_disk, 30, [None, 2, None]),
     "power_cuts": (power_cuts, 50, [None, None, 2, None, None]),
+    "bucket_kills": (buckets.in_bucket(buckets.bucket_kills, KILLS_A_RUN), 4, [None]),
+    "sharded_bucket_kills": (buckets.in_bucket(buckets.sharded_bucket_kills, KILLS_A_RUN), 4, [2]),
+    "bucket_faults": (buckets.in_bucket(buckets.bucket_faults, 20), 2, [None]),
+    "bucket_outage": (buckets.in_bucket(buckets.bucket_outage, 60), 1, [None]),
 }
 
 

@@ -38,14 +38,16 @@ def be_rank(program, settings, variables, output):
 class Ranks:
     """One launch, for a `with` block, whose end kills what is left of it."""
 
-    def __init__(self, job, count, *settings, program=TRAINER, **options):
+    def __init__(self, job, count, *settings, program=TRAINER, own=lambda rank: {}, **options):
         job.launches += 1
         self.output = job.folder.with_name(f"{job.folder.name}-{job.launches}.out")
         self.output.touch()
         place = {"WORLD_SIZE": count, "RENDEZVOUS": f"file://{self.output}.ranks"}
         self.processes = []
         for rank in range(count):
-            variables = environment(place | {"RANK": rank}, dir=job.folder, **options)
+            variables = environment(
+                place | {"RANK": rank} | own(rank), **{"dir": job.folder} | options
+            )
             process = FORKS.Process(
                 target=be_rank, args=(program, settings, variables, self.output)
             )
