@@ -106,7 +106,7 @@ static bool await_end(const th_store *store, th_stamp launch, json_t **lease, th
 }
 
 static bool list_launches(const th_store *store, json_t *objects, th_error *error) {
-    return th_store_list(store, "/" TH_LAUNCHES_FOLDER "/*", objects, error);
+    return th_store_list(store, TH_LAUNCHES_FOLDER "/", "/*", objects, error);
 }
 
 /* Checkpoints without an index would be taken for no run at all, and then for garbage. */
@@ -128,14 +128,15 @@ static bool check_layout(const th_store *store, json_t *objects, th_error *error
     return true;
 }
 
-static bool find_last_launch(const th_store *store, th_stamp *last, th_buffer *status,
-                             th_error *error) {
+static bool find_last_launch(th_claim *claim, const th_store *store, th_stamp *last,
+                             th_buffer *status, th_error *error) {
     json_t *objects = json_object();
     json_t *lease = NULL;
     bool ok = list_launches(store, objects, error);
     th_stamp indexed = th_launch_in(th_latest_stamp(objects, "index").text);
     *last = th_latest_stamp(objects, "lease");
     ok = ok && read_lease(store, *last, &lease, error) && await_end(store, *last, &lease, error);
+    claim->has_ousted = !is_known_to_be_over(lease);
     *last = strcmp(indexed.text, last->text) > 0 ? indexed : *last;
     th_buffer_add_text(status, th_json_get_text(lease, "status"));
     json_decref(lease);
@@ -146,7 +147,7 @@ static bool find_last_launch(const th_store *store, th_stamp *last, th_buffer *s
 bool th_take_claim(th_claim *claim, const th_store *store, th_contents *contents, th_buffer *status,
                    th_error *error) {
     th_stamp last;
-    if (!find_last_launch(store, &last, status, error)) {
+    if (!find_last_launch(claim, store, &last, status, error)) {
         return false;
     }
     claim->launch = th_next_launch(last);

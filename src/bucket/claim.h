@@ -17,6 +17,7 @@ typedef struct th_claim {
     const char *address;
 
     th_stamp launch;
+    bool has_ousted; /* the last launch was silent, and may yet wake up */
     _Atomic int64_t confirmed_ns;
 } th_claim;
 

@@ -220,7 +220,7 @@ void th_list_segments(const th_contents *contents, th_buffer *segments) {
 }
 
 bool th_list_objects(const th_store *store, json_t *objects, th_error *error) {
-    return th_store_list(store,
+    return th_store_list(store, "",
                          "/*\n/" TH_LAUNCHES_FOLDER "/*\n/" CHECKPOINTS
                          "/**\n/" TH_SUPERSEDED_FOLDER "/**\n/" TH_GPU_FOLDER
                          "/*\n/" TH_INCIDENT_FOLDER "/*\n/" TH_TRACE_FOLDER "/*\n",

@@ -79,7 +79,7 @@ static bool begins_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-th_path th_rclone_place(const th_store *store) {
+th_path th_rclone_place(const th_store *store, const char *name) {
     th_path place = store->address;
     for (size_t i = 0; i < TH_COUNT_OF(backends); i++) {
         if (begins_with(store->address.text, backends[i].scheme)) {
@@ -87,7 +87,9 @@ th_path th_rclone_place(const th_store *store) {
                       store->address.text + strlen(backends[i].scheme));
         }
     }
-    return place;
+    th_path whole;
+    th_format(whole.text, sizeof whole.text, "%s/%s", place.text, name);
+    return whole;
 }
 
 /* `variables` is an array of NAME=VALUE. */

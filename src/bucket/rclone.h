@@ -28,8 +28,8 @@ typedef struct th_rclone_call {
  * threads can't safely read later. It lasts until th_free_all of `owned`. */
 bool th_capture_variables(th_store *store, th_buffer *owned, th_error *error);
 
-/* rclone's own name for the place. */
-th_path th_rclone_place(const th_store *store);
+/* rclone's own name for what lies there. One that ends with a slash saves a request. */
+th_path th_rclone_place(const th_store *store, const char *name);
 
 /* The message has the cause and the remedy. */
 bool th_call_rclone(const th_store *store, th_rclone_call call, th_error *error);

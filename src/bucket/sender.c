@@ -66,10 +66,11 @@ static void note_result(const th_sender *sender, outage *self, bool ok, const th
 
 /* A launch that was paused and has woken may have left objects that we have not heard of. */
 static th_verdict run_round(th_uploader *uploader, bool is_last, th_error *error) {
-    if (is_last && !th_list_objects(&uploader->store, uploader->contents.objects, error)) {
+    bool looks = is_last && uploader->claim->has_ousted;
+    if (looks && !th_list_objects(&uploader->store, uploader->contents.objects, error)) {
         return TH_UNUSABLE;
     }
-    uploader->is_tidy &= !is_last;
+    uploader->is_tidy &= !is_last; /* so that the claim is checked */
     th_verdict verdict = th_upload_round(uploader, error);
     return verdict == TH_SOUND && is_last && !th_upload_own_files(uploader, error) ? TH_UNUSABLE
                                                                                    : verdict;

@@ -6,13 +6,14 @@
 #include "system/text.h"
 #include "system/trees.h"
 
-bool th_store_list(const th_store *store, const char *pattern, json_t *objects, th_error *error) {
-    th_path place = th_rclone_place(store);
+bool th_store_list(const th_store *store, const char *folder, const char *patterns, json_t *objects,
+                   th_error *error) {
+    th_path place = th_rclone_place(store, folder);
     th_buffer text = {0};
     th_rclone_call call = {.action = "list",
                            .words = {"lsf", "--recursive", "--files-only", "--format=sp",
                                      "--include-from=-", place.text},
-                           .input = pattern,
+                           .input = patterns,
                            .output = &text,
                            .may_be_missing = true};
     bool ok = th_call_rclone(store, call, error);
@@ -23,7 +24,10 @@ bool th_store_list(const th_store *store, const char *pattern, json_t *objects, 
         char *end = NULL;
         long long bytes = strtoll(line, &end, 10);
         if (*end == ';') {
-            text.failed |= json_object_set_new_nocheck(objects, end + 1, json_integer(bytes)) != 0;
+            th_path name;
+            th_format(name.text, sizeof name.text, "%s%s", folder, end + 1);
+            text.failed |=
+                json_object_set_new_nocheck(objects, name.text, json_integer(bytes)) != 0;
         }
     }
     ok = ok && (!text.failed || th_set_error(error, "no memory for the list of objects"));
@@ -32,7 +36,7 @@ bool th_store_list(const th_store *store, const char *pattern, json_t *objects, 
 }
 
 bool th_store_read(const th_store *store, const char *name, th_buffer *text, th_error *error) {
-    th_path object = th_join(th_rclone_place(store).text, name);
+    th_path object = th_rclone_place(store, name);
     return th_call_rclone(
         store, (th_rclone_call){.action = "read", .words = {"cat", object.text}, .output = text},
         error);
@@ -54,7 +58,7 @@ bool th_store_write(const th_store *store, const char *name, const json_t *value
 }
 
 bool th_store_upload(const th_store *store, const char *folder, th_error *error) {
-    th_path place = th_rclone_place(store);
+    th_path place = th_rclone_place(store, "");
     th_rclone_call call = {
         .action = "write to",
         .words = {"copy", "--no-check-dest", "--no-traverse", folder, place.text}};
@@ -78,7 +82,7 @@ static bool call_on_each(const th_store *store, th_rclone_call call, json_t *obj
 
 bool th_store_download(const th_store *store, json_t *objects, const char *folder,
                        th_error *error) {
-    th_path place = th_rclone_place(store);
+    th_path place = th_rclone_place(store, "");
     th_rclone_call call = {.action = "read",
                            .words = {"copy", "--files-from-raw=-", "--no-traverse",
                                      "--no-check-dest", "--transfers=16", place.text, folder}};
@@ -86,7 +90,7 @@ bool th_store_download(const th_store *store, json_t *objects, const char *folde
 }
 
 bool th_store_delete(const th_store *store, json_t *objects, th_error *error) {
-    th_path place = th_rclone_place(store);
+    th_path place = th_rclone_place(store, "");
     th_rclone_call call = {.action = "delete from",
                            .words = {"delete", "--files-from-raw=-", "--no-traverse", place.text}};
     return call_on_each(store, call, objects, error);

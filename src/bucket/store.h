@@ -6,8 +6,10 @@
 #include "bucket/rclone.h"
 #include "system/json.h"
 
-/* Adds the objects that match a pattern of rclone's, with their sizes, to the set. */
-bool th_store_list(const th_store *store, const char *pattern, json_t *objects, th_error *error);
+/* Adds the objects in a folder that match rclone's patterns, one a line, to the set, with their
+ * sizes. The folder is "" or ends with a slash. */
+bool th_store_list(const th_store *store, const char *folder, const char *patterns, json_t *objects,
+                   th_error *error);
 
 /* An object that is not there fails, or reads as empty. */
 bool th_store_read(const th_store *store, const char *name, th_buffer *text, th_error *error);

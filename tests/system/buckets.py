@@ -60,7 +60,7 @@ class Server:
         command = [weed, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1"]
         command += ["-master.telemetry=false", "-s3", "-s3.port.iceberg=0", "-s3.config=users.json"]
         command += ["-dir=.", "-volume.max=64", "-master.volumeSizeLimitMB=1024"]
-        command += ["-master.raftHashicorp", "-master.electionTimeout=1s"]
+        command += ["-master.peers=none", "-master.electionTimeout=1s"]
         command += ["-master.heartbeatInterval=100ms", "-volume.minFreeSpace=0"]
         command += [f"-s3.localSocket={self.folder}/s3", f"-filer.localSocket={self.folder}/filer"]
         command += [f"-{a}.{b}={port}" for (a, b), port in zip(parts, ports, strict=True)]
@@ -82,7 +82,9 @@ class Server:
         assert self.process.poll() is None, (self.folder / "log").read_text()
         time.sleep(0.3)
         words = ["copy", "--low-level-retries=1", "--retries=1", self.folder / "users.json"]
-        return self.rclone(*words, "store:runs/ready", check=False).returncode == 0
+        # The second write waits, for some seconds, until the server trusts its volumes.
+        tries = (self.rclone(*words, f"store:runs/{name}", check=False) for name in "ab")
+        return all(each.returncode == 0 for each in tries)
 
     def remote(self):
         """The variables that make rclone's remote `store`."""
