@@ -28,9 +28,21 @@ def is_on_device(value: object) -> bool:
     return getattr(getattr(value, "device", None), "type", "cpu") != "cpu"
 
 
+def unsharded(value: Any) -> Any:
+    """Joining a DTensor is a collective, and the other ranks need not be logging."""
+    if not (is_tensor(value) and hasattr(value, "placements")):
+        return value
+    if not all(each.is_replicate() for each in value.placements):
+        raise TypeError(
+            "this rank has only a part of that DTensor; call its full_tensor() on every rank, and "
+            "give the result"
+        )
+    return value.to_local()
+
+
 def plain(value: Any) -> Any:
     """Tensors and arrays as numbers or lists. This waits for a device."""
-    return value.tolist() if hasattr(value, "tolist") else value
+    return unsharded(value).tolist() if hasattr(value, "tolist") else value
 
 
 def number(name: str, value: Any) -> float:
@@ -44,7 +56,7 @@ def number(name: str, value: Any) -> float:
 
 def floats(values: Any) -> bytes:
     if is_tensor(values):
-        flat = values.detach().to("cpu", loaded("torch").float32).contiguous()
+        flat = unsharded(values).detach().to("cpu", loaded("torch").float32).contiguous()
         return flat.numpy().tobytes() if loaded("numpy") else floats(flat.flatten().tolist())
     if is_array(values):
         return bytes(values.astype("=f4").tobytes())

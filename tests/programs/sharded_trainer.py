@@ -110,6 +110,10 @@ def main():
                 getattr(model, settings["unless_updating"])(step % every == 0)
             loss = trained(inputs).square().mean()
             loss.backward()
+            if "clips" in settings:
+                run.log(norm=nn.utils.clip_grad_norm_(model.parameters(), 1))
+            if "logs_shard" in settings and rank == 0:
+                run.histogram("weight", model[1].weight)
             if step % every == 0:
                 optimizer.step()
                 optimizer.zero_grad()

@@ -97,6 +97,12 @@ def test_an_object_that_holds_the_model_and_its_optimiser_gets_sharded_moments(j
     assert_equal(state(job, "first"), before)
 
 
+def test_a_replicated_dtensor_is_logged_and_a_shard_is_refused_with_the_remedy(job, twin):
+    train(job, 2, "clips=1", max_steps=1)
+    assert '"norm"' in (job.folder / "dllogger.json").read_text()
+    assert "full_tensor() on every rank" in train(twin, 2, "logs_shard=1", code=1).err
+
+
 def test_sharded_weights_come_out_whole_for_other_readers(job, twin, tmp_path):
     train(job, 4, "kind=2d", "frozen=1", stop_at=2)
     weights = {name: each for name, each in state(job, "last").items() if "/" not in name}
