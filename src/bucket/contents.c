@@ -133,6 +133,7 @@ bool th_is_library_name(const char *name) {
            strcmp(name, "SAVE") == 0;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): it goes two folders deep */
 static bool scan_below(const char *folder, const char *below, json_t *checkpoints, json_t *logs,
                        th_error *error) {
     th_path whole = th_join(folder, below);
@@ -229,7 +230,10 @@ bool th_list_objects(const th_store *store, json_t *objects, th_error *error) {
 
 static bool is_checkpoint_object(const char *name) {
     const char *rest = after(name, CHECKPOINTS "/");
-    const char *dot = rest ? strchr(rest, '.') : NULL;
+    if (!rest) {
+        return false;
+    }
+    const char *dot = strchr(rest, '.');
     const char *file = after(dot, "." ROUND_SHAPE "/");
     return file && (after(rest, "step-#") || after(rest, "frozen-")) && !strchr(file, '/') &&
            dot < strchr(rest, '/');

@@ -28,8 +28,9 @@ static bool find_end(const char *path, uint64_t offset, uint64_t *end) {
 }
 
 static bool add_to_series(json_t *series, const th_segment *segment) {
-    return json_object_set_new(series, segment->series.text,
-                               json_integer((json_int_t)(segment->offset + segment->bytes))) == 0;
+    return json_object_set_new(
+               series, segment->series.text,
+               json_integer((json_int_t)segment->offset + (json_int_t)segment->bytes)) == 0;
 }
 
 static bool stage(th_cutting *self, th_segment *segment, json_t *series) {

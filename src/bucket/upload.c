@@ -285,6 +285,7 @@ th_verdict th_upload_round(th_uploader *uploader, th_error *error) {
     return verdict;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it */
 static bool stage_own_files(const char *from, const char *to, bool is_top, th_error *error) {
     th_names names;
     bool ok = th_list_folder(from, &names) || th_file_error(error, "list", from);

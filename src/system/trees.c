@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it */
 bool th_remove_tree(const char *path) {
     if (unlink(path) == 0 || errno == ENOENT) {
         return true;
