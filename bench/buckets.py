@@ -15,7 +15,7 @@ from measure import Table, seconds_for
 import trainhooks
 
 ROUNDS = 3
-SAVES = 8
+SAVES = 7
 
 
 class Times(NamedTuple):
@@ -37,8 +37,8 @@ def launch(folder: str, disk: Path, weights: numpy.ndarray, stop_at: int) -> Tim
         return Times(restored - began, time.perf_counter() - stepped)
 
 
-def pause(folder: str, disk: Path, weights: numpy.ndarray) -> float:
-    """The median time between two steps, with a save at each and the last upload still running."""
+def pause(folder: str, disk: Path, weights: numpy.ndarray, step_seconds: float) -> float:
+    """The median time between two steps, with a save at each."""
     gaps = []
     options = {"max_steps": SAVES, "checkpoint_every": "1"}
     with trainhooks.Run(folder, local_dir=disk, quiet=True, **options) as run:  # type: ignore[arg-type]
@@ -46,7 +46,7 @@ def pause(folder: str, disk: Path, weights: numpy.ndarray) -> float:
         ended = time.perf_counter()
         for _ in run:
             gaps.append(time.perf_counter() - ended)
-            time.sleep(0.6)
+            time.sleep(step_seconds)
             ended = time.perf_counter()
     return float(numpy.median(gaps[2:])) * 1e3
 
@@ -69,7 +69,11 @@ def one_round(address: str, remote: str, scratch: Path, weights: numpy.ndarray) 
     downloaded = launch(f"{address}/run", scratch / "second", weights, 1)
     shutil.rmtree(scratch / "second")
     part = weights[: weights.size // 8]
-    pauses = [pause(f"{place}/pause", scratch, part) for place in (address, scratch)]
+    pauses = [
+        pause(f"{place}/pause-{step_seconds}", scratch, part, step_seconds)
+        for step_seconds in (4, 0.6)
+        for place in (address, scratch)
+    ]
     rclone("delete", remote)
     return [
         uploaded.end - saved.end,
@@ -87,9 +91,12 @@ def main() -> int:
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory(dir=".") as scratch:
             rounds.append(one_round(address, remote, Path(scratch), weights))
-    up, bare_up, down, bare_down, paused, local_pause = zip(*rounds, strict=True)
+    up, bare_up, down, bare_down, paused, local_pause, crowded, local_crowded = zip(
+        *rounds, strict=True
+    )
     table = Table()
     table.compare("bucket: the pause for 128 MiB / a folder's", "ms", paused, local_pause, 1.1)
+    table.compare("  the same while the last upload is running", "ms", crowded, local_crowded, 1.1)
     table.compare("bucket: upload 1 GiB and close / rclone copy", "s", up, bare_up, 1.25)
     table.compare("bucket: open and download 1 GiB / rclone copy", "s", down, bare_down, 1.25)
     return table.missed
