@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,12 @@ except (ImportError, AttributeError) as error:
         f"Lightning {TESTED}, with which it is tested"
     ) from error
 
+VERSION = "trainhooks"  # in lightning_logs, apart from the stock Trainer's versions
 SUMS = ("value", "cumulated_batch_size")
 
 
 def check_settings(trainer: Any, ckpt_path: object) -> None:
-    strategy, folder = trainer.strategy, Path(trainer.default_root_dir)
+    strategy = trainer.strategy
     tuners = callbacks.LearningRateFinder | callbacks.BatchSizeFinder
     refused = {}
     if isinstance(strategy, strategies.DeepSpeedStrategy | strategies.XLAStrategy):
@@ -47,6 +49,11 @@ def check_settings(trainer: Any, ckpt_path: object) -> None:
         refused[f"ckpt_path={ckpt_path}"] = "fit resumes by itself; use load_from_checkpoint"
     for name, why in refused.items():
         raise Error(f"trainhooks can't honour {name}: {why}")
+
+
+def check_folder(trainer: Any) -> None:
+    given = os.environ.get("TRAINHOOKS_DIR") or trainer.run_options.get("dir")
+    folder = Path(given or trainer.default_root_dir).absolute()
     folders = [folder, folder / "checkpoints", *folder.glob("*/version_*/checkpoints")]
     folders += [Path(each.dirpath) for each in trainer.checkpoint_callbacks if each.dirpath]
     for stock in () if (folder / "status.json").exists() else folders:
@@ -62,7 +69,7 @@ class Writer:
 
     def __init__(self, trainer: "Trainer") -> None:
         self.make = functools.cache(
-            lambda: loggers.TensorBoardLogger(trainer.default_root_dir, version=0).experiment
+            lambda: loggers.TensorBoardLogger(trainer.default_root_dir, version=VERSION).experiment
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -72,7 +79,7 @@ class Writer:
 class Logger(loggers.Logger):
     """Gives `self.log`'s values to the run."""
 
-    name, version = "lightning_logs", 0
+    name, version = "lightning_logs", VERSION
 
     def __init__(self, trainer: "Trainer") -> None:
         super().__init__()
@@ -169,6 +176,7 @@ class Progress:
             "sums": loop._results.sums(),
             "latest": dict(self.trainer.callback_metrics),
             "extras": self.extras(),
+            "should_stop": self.trainer.should_stop,  # min_epochs can put that off
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
@@ -178,6 +186,7 @@ class Progress:
                 each.load_state_dict(saved["parts"][key])
         loop._batches_that_stepped, loop._results.restored = saved["steps"], dict(saved["sums"])
         self.trainer.callback_metrics.update(saved["latest"])
+        self.trainer.should_stop = saved["should_stop"]
         if saved["extras"]:
             self.module.on_load_checkpoint(self.as_checkpoint() | saved["extras"])
 
@@ -325,6 +334,7 @@ class Trainer(lightning.Trainer):
 
     def fit(self, model: Any, *data: Any, ckpt_path: object = None, **named: Any) -> None:
         check_settings(self, ckpt_path)
+        check_folder(self)
         try:
             super().fit(model, *data, **named)
         except SystemExit:

@@ -154,9 +154,10 @@ class Events(transformers.TrainerCallback):
         run.keep(trainer=Progress(trainer))
         if trainer.accelerator.scaler is not None:
             run.keep(scaler=trainer.accelerator.scaler)
-        for each in trainer.callback_handler.callbacks:
-            if hasattr(each, "state_dict"):
-                run.keep(**{f"callback.{type(each).__name__}": each})
+        stateful = [
+            each for each in trainer.callback_handler.callbacks if hasattr(each, "state_dict")
+        ]
+        run.keep(**{f"callback.{i}": each for i, each in enumerate(stateful)})
         names = ("seed", "data_seed", "max_grad_norm", "lr_scheduler_type", "warmup_steps")
         run.parameters(trainer={name: getattr(args, name) for name in names})
         run.restore()

@@ -16,9 +16,9 @@ import trainhooks.lightning
 
 settings = {key: ast.literal_eval(text) for key, text in (w.split("=") for w in sys.argv[1:])}
 own = {key: settings.pop(key, None) for key in ("stock", "two", "stream", "patience", "sleep")}
-folder, ranks = os.environ["TRAINHOOKS_DIR"], int(os.environ["WORLD_SIZE"])
+folder, ranks = os.environ["TRAINHOOKS_DIR"], int(os.environ.get("WORLD_SIZE", 1))
 torch.set_num_threads(1)
-if ranks > 1:
+if "RENDEZVOUS" in os.environ and ranks > 1:
     os.environ.update(LOCAL_RANK=os.environ["RANK"], MASTER_ADDR="127.0.0.1", MASTER_PORT="1")
     place = {"rank": int(os.environ["RANK"]), "world_size": ranks}
     torch.distributed.init_process_group("gloo", os.environ["RENDEZVOUS"], **place)

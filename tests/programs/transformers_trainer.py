@@ -13,7 +13,8 @@ import trainhooks.transformers
 
 settings = {key: ast.literal_eval(text) for key, text in (w.split("=") for w in sys.argv[1:])}
 own = {
-    key: settings.pop(key, None) for key in ("stock", "lora", "stream", "patience", "sleep", "seq")
+    key: settings.pop(key, None)
+    for key in ("stock", "lora", "stream", "patience", "sleep", "seq", "fsdp")
 }
 folder = os.environ["TRAINHOOKS_DIR"]
 torch.set_num_threads(1)
@@ -50,6 +51,17 @@ if own["lora"]:
     import peft
 
     model = peft.get_peft_model(model, peft.LoraConfig(r=2, lora_dropout=0.1, fan_in_fan_out=True))
+if own["fsdp"]:  # `fsdp=` in the arguments needs an accelerator
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=32, num_hidden_layers=1, attention_dropout=0.1, **sizes
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(f"{folder}.base")
+    torch.distributed.barrier()
+    sharding = transformers.distributed.DistributedConfig(fsdp_size=2)
+    model = transformers.LlamaForCausalLM.from_pretrained(
+        f"{folder}.base", distributed_config=sharding
+    )
 usual = {"num_train_epochs": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
 usual |= {"logging_steps": 2, "save_steps": 3, "learning_rate": 0.01, "disable_tqdm": True}
 usual |= {"use_cpu": True, "report_to": "none", "ddp_find_unused_parameters": False}
@@ -65,10 +77,13 @@ trainer = (Seq2Seq if own["seq"] else kinds.Trainer)(
 )
 result = trainer.train()
 trainer.save_model(f"{folder}.model")
+weights = {
+    name: each.full_tensor() if own["fsdp"] else each for name, each in model.state_dict().items()
+}
 if trainer.is_world_process_zero():
     history = [
         (each["step"], each.get("loss"), each.get("eval_loss"))
         for each in trainer.state.log_history
     ]
     ending = [result.global_step, result.training_loss, history]
-    torch.save({"weights": model.state_dict(), "ending": ending}, f"{folder}.result")
+    torch.save({"weights": weights, "ending": ending}, f"{folder}.result")

@@ -14,6 +14,8 @@ from forked_ranks import FORKS, PRELOADED, Ranks
 from jobs import ROOT, Job, wait_for
 from safetensors.torch import load_file
 
+import trainhooks
+
 pytestmark = pytest.mark.frameworks
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 BEST = "eval_strategy='steps' eval_steps=3 load_best_model_at_end=True save_total_limit=2"
@@ -101,6 +103,36 @@ def test_sigterm_to_one_of_two_ranks_stops_both_and_changes_nothing(job, twin, f
         train(each, framework, settings, 2)
     assert_same_result(job, twin)
     assert job.curves() == twin.curves()
+
+
+def test_a_model_sharded_by_fsdp2_resumes_exactly_and_ends_with_its_best_weights(job, twin):
+    train(job, "transformers", f"fsdp=1 {BEST}", 2, code=75, stop_at=5)
+    for each in (job, twin):
+        train(each, "transformers", f"fsdp=1 {BEST}", 2)
+    assert_same_result(job, twin)
+    weights = torch.load(f"{job.folder}.result")["weights"]
+    best = trainhooks.load_weights(job.folder, best=True)
+    exported = load_file(f"{job.folder}.model/model.safetensors")
+    for other in (best, exported):
+        assert all(torch.equal(each, other[name]) for name, each in weights.items())
+    assert json.loads((job.checkpoint(12) / "manifest.json").read_text())["index"]["sharded"]
+
+
+def test_ranks_that_lightning_starts_stop_together(job):
+    script = ROOT / "tests/programs/lightning_trainer.py"
+    command = [
+        sys.executable,
+        script,
+        "strategy='ddp'",
+        "devices=2",
+        "max_epochs=999",
+        "sleep=0.02",
+    ]
+    launch = job.spawn(command, env={"MASTER_ADDR": "127.0.0.1"})
+    wait_for(lambda: "rank 1 took step 3" in launch.out or launch.process.poll(), 200)
+    launch.process.terminate()
+    launch.wait(75)
+    assert job.checkpoints()[-1] == job.status()["step"] >= 3
 
 
 def test_training_arguments_keep_their_meaning(job, twin):
