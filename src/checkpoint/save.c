@@ -231,6 +231,10 @@ void th_saver_survey(th_saver *saver) {
     note_size(saver, &shared, &own);
     th_tensors_free(&shared);
     th_tensors_free(&own);
+}
+
+void th_saver_make_room(th_saver *saver) {
+    th_error error;
     /* Only before the first save, after which the memory is there. */
     bool has_grown = saver->state_bytes > saver->planned_bytes + LEAST_GROWTH_BYTES;
     if (!saver->has_begun && th_on_any_rank(saver->group, has_grown) &&

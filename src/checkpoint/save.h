@@ -114,9 +114,11 @@ void th_saver_note_change(th_saver *saver);
  * touches that memory, so that the first save is as quick as any other. It must be idle. */
 bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error);
 
-/* Lists the state to learn its size, and prepares for one that has grown. What can't be stored
- * fails the run. */
+/* Lists the state to learn its size. What can't be stored fails the run. */
 void th_saver_survey(th_saver *saver);
+
+/* Collective: prepares for a state that a survey has found grown. */
+void th_saver_make_room(th_saver *saver);
 
 /* Pauses to copy the state. It must be idle. */
 void th_saver_start(th_saver *saver, th_save_order order);

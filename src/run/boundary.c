@@ -26,6 +26,13 @@ static void count_step(th_run *run) {
     }
 }
 
+static void learn_from_saver(th_run *run, void (*look)(th_saver *saver)) {
+    int64_t began_ns = th_now(run);
+    look(&run->saver);
+    run->progress.save_ns = th_forecast_save_ns(&run->saver);
+    th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
+}
+
 /* An optimiser makes its state at its first update, which a scaler or accumulation can put off. So
  * the state is surveyed after a launch's steps 1, 2, 4, 8 and so on. */
 static void survey_state(th_run *run) {
@@ -34,11 +41,17 @@ static void survey_state(th_run *run) {
         (run->group.ranks == 1 && th_requested(&run->requests, TH_WANTS_FAILURE))) {
         return;
     }
-    int64_t began_ns = th_now(run);
-    th_saver_survey(&run->saver);
-    run->progress.save_ns = th_forecast_save_ns(&run->saver);
-    th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
-    th_tune_saving(run);
+    learn_from_saver(run, th_saver_survey);
+    run->loop.has_surveyed = true;
+}
+
+/* This waits for an agreement, since until then another rank may be in an evaluation. */
+static void follow_survey(th_run *run) {
+    if (run->loop.has_surveyed && !run->decided) {
+        run->loop.has_surveyed = false;
+        learn_from_saver(run, th_saver_make_room);
+        th_tune_saving(run);
+    }
 }
 
 static void review_names(th_run *run) {
@@ -322,6 +335,7 @@ bool th_end_step(th_run *run) {
         th_report_step(run, agrees);
     }
     if (agrees) {
+        follow_survey(run);
         save_or_end(run, savers_idle, is_step && (run->timers.due & th_bit(TH_TIMER_SAVE)));
     }
     if (is_step) {
