@@ -216,7 +216,8 @@ class Feed(Generic[Item]):
             place.batches = place.batches * saved.layout[0] // run.ranks
         base = draw_base_seed(self._source, is_new=run.epochs_done == 0)
         seeds = (base, run.rank, run.epochs_done, place.index)
-        reader.start(loading, place.batches, self._share_of(place.samples), seeds)
+        share = self._share_of(place.samples)
+        reader.start(loading, place.batches, share, share > place.samples // run.ranks, seeds)
         return reader
 
     def _start_stream(self, saved: Place | None) -> Reader:

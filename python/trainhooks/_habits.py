@@ -158,6 +158,9 @@ class Habits:
         kind = type(self.slots[path].owner).__name__
         return bool(self.memory.get(path, {"kind": kind})["kind"] == kind)
 
+    def known(self) -> list[str]:
+        return list(filter(self.has_same_kind, self.memory))
+
     def take(self, values: dict[str, str]) -> None:
         """Makes the pass start from these."""
         values = {path: text for path, text in values.items() if self.has_same_kind(path)}
@@ -193,15 +196,15 @@ class Habits:
 
     def note_end(self) -> None:
         self.note_changes()
-        for path in self.memory.keys() & self.slots.keys():
+        for path in self.known():
             self.memory[path]["last"] = self.slots[path].read()
             self.owners[path] = reference_to(self.slots[path].owner)
 
     def at_start(self) -> dict[str, str]:
         self.note_changes(FEW_LETTERS)
-        return {path: self.start[path] for path in self.memory if path in self.start}
+        return {path: self.start[path] for path in self.known() if path in self.start}
 
     def by_now(self) -> dict[str, str]:
         """The training may have changed them too, as it does a generator that it shares."""
-        small = (path for path in self.memory if 0 < len(self.start.get(path, "")) <= FEW_LETTERS)
+        small = (path for path in self.known() if 0 < len(self.start.get(path, "")) <= FEW_LETTERS)
         return {path: text for path in small if (text := self.slots[path].read())}

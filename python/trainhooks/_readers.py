@@ -69,6 +69,11 @@ def draw_base_seed(loader: Any, is_new: bool) -> int:
     return seed
 
 
+def with_one_split(batches: Iterable[list[Any]], index: int) -> Iterator[list[Any]]:
+    for number, batch in enumerate(batches):
+        yield from (batch[:-1], batch[-1:]) if number == index else (batch,)
+
+
 class IndexedReader:
     """Goes to its place by drawing indices, and loads no sample on the way."""
 
@@ -81,7 +86,7 @@ class IndexedReader:
         self.is_left_exact = is_of_torch(inner) or type(inner) in (list, tuple, range)
         self.left: int | None = None
 
-    def regroup(self, samples: int) -> int:
+    def regroup(self, samples: int, is_short: bool) -> int:
         """Returns the batches to skip. Those of another size may have ended inside one of ours."""
         inner, size = self.sampler.sampler, self.sampler.batch_size
         drop_last, length = self.sampler.drop_last, length_of(inner)
@@ -90,6 +95,10 @@ class IndexedReader:
             self.sampler = loaded("torch.utils.data").BatchSampler(rest, size, drop_last)
         if length is not None:
             self.left = max(length - samples + (0 if drop_last else size - 1), 0) // size
+            # Where another rank's extra sample takes a batch of its own, this one needs one too.
+            if is_short and size > 1 and not drop_last and 0 < length - samples == self.left * size:
+                self.sampler = with_one_split(self.sampler, samples // size + self.left - 1)
+                self.left += 1
         return int(samples // size)
 
     def chunks(self, skipped: int) -> Iterator[list[Any]]:
@@ -112,8 +121,11 @@ class IndexedReader:
             yield chunk[part:]
             part = 0
 
-    def start(self, loading: Loading, batches: int, samples: int, seeds: Iterable[int]) -> None:
-        skipped = self.regroup(samples) if self.is_regular else batches
+    def start(
+        self, loading: Loading, batches: int, samples: int, is_short: bool, seeds: Iterable[int]
+    ) -> None:
+        """`is_short` says that some rank has one more sample left than this one."""
+        skipped = self.regroup(samples, is_short) if self.is_regular else batches
         if not self.is_regular and (length := length_of(self.sampler)) is not None:
             self.left = max(length - skipped, 0)
         indices = itertools.chain.from_iterable(self.chunks(skipped))

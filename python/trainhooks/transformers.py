@@ -3,6 +3,7 @@
 For a subclass of it, put the mixin first: `class Mine(Resumable, Seq2SeqTrainer): ...`."""
 
 import contextlib
+import functools
 import inspect
 import math
 import re
@@ -184,6 +185,19 @@ class Resumable(Base):
     run: Run
     run_options: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, never changed)
     _feed: Feed[Any] | None = None
+
+    @functools.wraps(transformers.Trainer.__init__)
+    def __init__(self, model: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
+        # The stock Trainer refuses to save the optimiser of a model that was sharded as it loaded.
+        is_sharded = getattr(getattr(model, "config", None), "distributed_config", None)
+        lifted = args if is_sharded and args is not None and not args.save_only_model else None
+        if lifted is not None:
+            lifted.save_only_model = True
+        try:
+            super().__init__(model, args, *rest, **named)
+        finally:
+            if lifted is not None:
+                lifted.save_only_model = False
 
     def train(
         self, resume_from_checkpoint: object = None, trial: Any = None, *rest: Any, **named: Any
