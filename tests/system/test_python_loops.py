@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import signal
+import shutil
 import types
 
 import numpy
@@ -226,6 +227,30 @@ def test_a_loader_may_share_a_generator_and_other_state_with_the_training(job, t
         return state
 
     assert with_stops(lambda **options: train(job, **options), *range(1, 9)) == train(twin)
+
+
+def test_a_sampler_may_make_its_generator_in_its_first_pass(job, twin):
+    class Sampler:
+        def __init__(self):
+            self.generator, self.epoch = None, 0
+
+        def __iter__(self):
+            self.generator = self.generator or torch.Generator()
+            self.generator.manual_seed(self.epoch)
+            yield from torch.randperm(6, generator=self.generator).tolist()
+
+    def train(job, **options):
+        seen, loader = [], DataLoader(range(6), 2, sampler=Sampler())
+        with open_run(job, max_epochs=3, **options) as run:
+            run.keep(seen=seen)
+            for loader.sampler.epoch in run.epochs():
+                for batch in run.batches(loader):
+                    seen.append(batch.tolist())
+        return seen
+
+    for stop in (2, 5, 6):
+        shutil.rmtree(job.folder, ignore_errors=True)
+        assert with_stops(lambda **options: train(job, **options), stop) == train(twin)
 
 
 def test_max_steps_ends_both_loops_and_a_longer_run_goes_on_in_the_epoch(job):

@@ -49,9 +49,14 @@ def test_kills_at_random(job, twin, seed):
     assert_same(job, twin)
 
 
-def test_each_sample_comes_once_on_a_changing_number_of_ranks(job):
+@pytest.mark.parametrize(
+    "launches",
+    [[(1, 3, 75), (3, 4, 75), (2, "none", 0)], [(1, 2, 75), (3, "none", 0)]],
+    ids=["even", "one_rank_is_a_batch_short"],
+)
+def test_each_sample_comes_once_on_a_changing_number_of_ranks(job, launches):
     output = ""
-    for ranks, stop, code in [(1, 3, 75), (3, 4, 75), (2, "none", 0)]:
+    for ranks, stop, code in launches:
         codes, text = launch(job, ranks, "count", stop_at=stop)
         assert codes == [code] * ranks and "warning" not in text, text
         output += text
