@@ -69,7 +69,7 @@ static bool all_reduce(void *user, double *values, size_t count, th_reduction re
 static bool list(void *user, th_listing *listing, th_error *error) {
     static const size_t shapes[][2] = {
         {16384, 16384}, {4096, 16384}, {53248, 16384}, {16384, 53248}, {16384, 1}};
-    static char values[1 << 12];
+    static uint16_t values[16384]; /* a whole norm */
     (void)user;
     (void)error;
     size_t data_ranks = (size_t)world.ranks / TENSOR_RANKS;

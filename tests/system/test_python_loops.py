@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import math
 import os
-import signal
 import shutil
+import signal
 import types
 
 import numpy
