@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <trainhooks/hook_support.h>
+
 #include "formats/secrets.h"
 #include "system/child.h"
 #include "system/clock.h"
@@ -41,6 +43,7 @@ static const struct {
                 {"s3://", "RCLONE_S3_PROVIDER", NULL, "AWS"},
                 {"s3://", "RCLONE_S3_REGION", "AWS_REGION", NULL},
                 {"s3://", "RCLONE_S3_REGION", "AWS_DEFAULT_REGION", NULL},
+                {"s3://", "RCLONE_CA_CERT", "AWS_CA_BUNDLE", NULL},
                 {"gs://", "RCLONE_GCS_ENV_AUTH", NULL, "true"},
                 {"gs://", "RCLONE_GCS_BUCKET_POLICY_ONLY", NULL, "true"},
                 {"az://", "RCLONE_AZUREBLOB_ACCOUNT", "AZURE_STORAGE_ACCOUNT", NULL},
@@ -49,6 +52,13 @@ static const struct {
                 {"az://", "RCLONE_AZUREBLOB_KEY", "AZURE_STORAGE_ACCOUNT_KEY", NULL},
                 {"az://", "RCLONE_AZUREBLOB_ENV_AUTH", "RCLONE_AZUREBLOB_KEY", "false"},
                 {"az://", "RCLONE_AZUREBLOB_ENV_AUTH", NULL, "true"}};
+
+/* With these, rclone would skip files and still succeed, or keep its messages from us. */
+#define WITHHELD                                                                                   \
+    "RCLONE_EXCLUDE*, RCLONE_INCLUDE*, RCLONE_FILTER*, RCLONE_FILES_FROM*, RCLONE_HASH_FILTER, "   \
+    "RCLONE_METADATA_EXCLUDE*, RCLONE_METADATA_INCLUDE*, RCLONE_METADATA_FILTER*, "                \
+    "RCLONE_MIN_AGE, RCLONE_MAX_AGE, RCLONE_MIN_SIZE, RCLONE_MAX_SIZE, RCLONE_MAX_DEPTH, "         \
+    "RCLONE_COMPARE_DEST, RCLONE_DRY_RUN, RCLONE_INTERACTIVE, RCLONE_LOG_FILE, RCLONE_SYSLOG"
 
 #define NO_BUCKET "make the bucket, or check its name and the endpoint"
 #define BAD_KEYS "check the keys, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -114,6 +124,21 @@ static void add_variable(th_buffer *variables, th_buffer *owned, const char *nam
     variables->failed |= !variable;
 }
 
+/* rclone 1.60 fails with AWS_CA_BUNDLE, and has it as RCLONE_CA_CERT by now. */
+static void withhold_variables(const th_store *store, th_buffer *variables) {
+    char **items = TH_ITEMS(char *, *variables);
+    size_t kept = 0;
+    for (size_t i = 0; i < TH_ITEM_COUNT(char *, *variables); i++) {
+        char name[64];
+        th_format(name, sizeof name, "%.*s", (int)strcspn(items[i], "="), items[i]);
+        if (!th_matches(WITHHELD, name) &&
+            !(strcmp(name, "AWS_CA_BUNDLE") == 0 && begins_with(store->address.text, "s3://"))) {
+            items[kept++] = items[i];
+        }
+    }
+    variables->length = kept * sizeof(char *);
+}
+
 static void list_variables(const th_store *store, th_buffer *variables, th_buffer *owned) {
     for (char **each = environ; *each; each++) {
         const char *sign = strchr(*each, '=');
@@ -130,6 +155,7 @@ static void list_variables(const th_store *store, th_buffer *variables, th_buffe
                          settings[i].value ? settings[i].value : found);
         }
     }
+    withhold_variables(store, variables);
     th_buffer_add(variables, &(char *){NULL}, sizeof(char *));
 }
 
