@@ -3,7 +3,8 @@
  * The index with the highest stamp says which objects make up the run folder:
  *
  *     "checkpoints": {FOLDER: {"manifest", "data", "frozen": where those are,
- *                              "manifest_key", "data_key", "frozen_key": digests of them}}
+ *                              "manifest_key", "data_key", "frozen_key": digests of them,
+ *                              "permanent": true, if it is}}
  *     "logs": {FILE: {SERIES: the offset up to which the segments of that series count}}
  */
 #ifndef TH_BUCKET_CONTENTS_H

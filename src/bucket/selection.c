@@ -124,11 +124,16 @@ static bool select_one(th_selection *self, json_t *found, const char *path, th_b
     } else if (is_wanted(self, found, path, &manifest)) {
         ok = add_entry(self, path, make_entry(self, path, &manifest), text);
     }
+    json_t *entry = json_object_get(self->after, path);
+    if (ok && entry && manifest.permanent) {
+        ok = json_object_set_new(entry, "permanent", json_true()) == 0;
+    }
     th_manifest_free(&manifest);
     return ok;
 }
 
-/* Keeps those that the folder no longer has, until enough newer ones are up. */
+/* Keeps those that the folder no longer has, until enough newer ones are up. Retention never
+ * deletes a permanent one, so the folder has lost that in some other way. */
 static bool keep_spares(th_selection *self) {
     json_t *spares = json_object();
     const char *path = NULL;
@@ -147,7 +152,8 @@ static bool keep_spares(th_selection *self) {
     json_object_foreach(spares, path, entry) {
         int64_t step = 0;
         th_is_checkpoint_path(path, &step);
-        if (th_is_superseded_path(path) || count_newer(all, step) < self->keep_last) {
+        if (th_is_superseded_path(path) || json_is_true(json_object_get(entry, "permanent")) ||
+            count_newer(all, step) < self->keep_last) {
             ok = ok && keep_entry(self, path, entry);
         }
     }
