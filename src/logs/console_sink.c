@@ -5,6 +5,7 @@
 #include "formats/display.h"
 #include "logs/outputs.h"
 #include "logs/progress_line.h"
+#include "system/address.h"
 #include "system/clock.h"
 #include "system/terminal.h"
 #include "system/text.h"
@@ -137,7 +138,9 @@ static void show_where_things_are(console *self) {
         show_message(self, th_buffer_text(&text));
     }
     text.length = 0;
-    th_buffer_add_text(&text, "  curves: tensorboard --logdir ");
+    bool is_address = th_is_address(outputs->shown_folder); /* TensorBoard needs a copy of that */
+    th_buffer_print(&text, "  curves: %s ",
+                    is_address ? "trainhooks report -o report.html" : "tensorboard --logdir");
     th_add_shell_word(&text, outputs->shown_folder);
     show_message(self, th_buffer_text(&text));
     th_buffer_free(&text);
