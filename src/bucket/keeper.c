@@ -1,5 +1,8 @@
 #include "bucket/keeper.h"
 
+#include <sys/stat.h>
+
+#include "folder/incidents.h"
 #include "system/clock.h"
 #include "system/text.h"
 #include "system/trees.h"
@@ -35,6 +38,24 @@ static void renew(th_keeper *keeper) {
         pass_on_requests(keeper, listed);
     }
     json_decref(listed);
+}
+
+static void send_incidents(th_keeper *keeper, bool is_last) {
+    struct stat status;
+    if (!keeper->follows_incidents || (!is_last && th_monotonic_ns() < keeper->incidents_due_ns) ||
+        stat(keeper->incident_file.text, &status) != 0 ||
+        status.st_size == keeper->incident_bytes_sent) {
+        return;
+    }
+    th_path outgoing = th_join(keeper->copy->slot.text, ".incidents");
+    th_path staged = th_join(outgoing.text, keeper->incident_object.text);
+    if (th_remove_tree(outgoing.text) && th_write_new_file(staged.text, "", 0) &&
+        th_append_range(keeper->incident_file.text, 0, (uint64_t)status.st_size, staged.text) &&
+        th_store_upload(&keeper->store, outgoing.text, &(th_error){""})) {
+        keeper->incident_bytes_sent = status.st_size;
+    }
+    th_remove_tree(outgoing.text);
+    keeper->incidents_due_ns = th_monotonic_ns() + 2 * keeper->store.timeout_ns;
 }
 
 static bool has_step(const json_t *steps, int64_t step) {
@@ -98,7 +119,9 @@ static void keep(void *argument) {
             renewed_ns = now_ns;
             renew(keeper);
         }
+        send_incidents(keeper, false);
     }
+    send_incidents(keeper, true);
 }
 
 bool th_keeper_start(th_keeper *keeper, th_error *error) {
@@ -112,6 +135,15 @@ void th_keeper_keep_only(th_keeper *keeper, json_t *steps) {
     json_decref(keeper->needed);
     keeper->needed = steps;
     th_monitor_leave_changed(&keeper->job.monitor);
+}
+
+void th_keeper_follow_incidents(th_keeper *keeper, int rank, th_stamp launch) {
+    th_format(keeper->incident_file.text, sizeof(th_path),
+              "%s/" TH_INCIDENT_FOLDER "/rank-%05d.log", keeper->copy->folder.text, rank);
+    th_format(keeper->incident_object.text, sizeof(th_path), TH_INCIDENT_FOLDER "/rank-%05d.%s.log",
+              rank, launch.text);
+    th_remove_file(keeper->incident_file.text); /* an earlier launch's */
+    keeper->follows_incidents = true;
 }
 
 void th_keeper_rewind(th_keeper *keeper, int64_t step) {

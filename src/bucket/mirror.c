@@ -4,6 +4,7 @@
 
 #include "bucket/download.h"
 #include "bucket/keeper.h"
+#include "bucket/own_files.h"
 #include "bucket/sender.h"
 #include "bucket/view.h"
 #include "system/clock.h"
@@ -120,7 +121,8 @@ static th_file_name mark_of(const th_mirror *mirror, th_stamp launch) {
 static bool send_leftovers(th_mirror *mirror, th_stamp indexed, th_error *error) {
     bool is_ahead = th_copy_has_mark(&mirror->copy, mark_of(mirror, indexed).text);
     if (th_on_any_rank(mirror->needs.group, !is_ahead)) {
-        return true;
+        return th_all_succeeded(mirror->needs.group, th_pass_over_own_files(&mirror->copy, error),
+                                error);
     }
     th_copy_mark(&mirror->copy, mark_of(mirror, mirror->claim.launch).text, error);
     return th_sender_flush(&mirror->sender, mirror->timeout_ns, false, error) != TH_UNUSABLE;
@@ -151,8 +153,14 @@ static bool open_to_write(th_mirror *mirror, th_error *error) {
     }
     th_stamp launch = mirror->claim.launch;
     th_broadcast(group, &indexed, sizeof indexed, 0);
-    th_broadcast(group, group->rank == 0 ? &launch : &mirror->claim.launch, sizeof launch, 0);
+    th_broadcast(group, &launch, sizeof launch, 0);
+    if (group->rank > 0) {
+        mirror->claim.launch = launch;
+    }
     mirror->is_open = send_leftovers(mirror, indexed, error) && fill_copy(mirror, error);
+    if (mirror->is_open && group->rank > 0) {
+        th_keeper_follow_incidents(&mirror->keeper, group->rank, launch);
+    }
     return mirror->is_open;
 }
 
@@ -298,7 +306,7 @@ static void send_last_logs(th_mirror *mirror) {
     th_error error;
     mirror->sender.uploader.is_alone = true;
     if (th_sender_flush(&mirror->sender, mirror->timeout_ns, false, &error) != TH_SOUND) {
-        th_give_warning(mirror->needs.incidents, "the logs' last lines were not uploaded: %s",
+        th_give_warning(mirror->needs.incidents, "the last lines and files were not uploaded: %s",
                         error.message);
         mirror->has_given_up = true;
     }

@@ -1,5 +1,6 @@
 #include "bucket/sender.h"
 
+#include "bucket/own_files.h"
 #include "system/clock.h"
 #include "system/terminal.h"
 #include "system/text.h"
@@ -71,15 +72,26 @@ static th_verdict run_round(th_uploader *uploader, bool is_last, th_error *error
         return TH_UNUSABLE;
     }
     uploader->is_tidy &= !is_last; /* so that the claim is checked */
-    th_verdict verdict = th_upload_round(uploader, error);
-    return verdict == TH_SOUND && is_last && !th_upload_own_files(uploader, error) ? TH_UNUSABLE
-                                                                                   : verdict;
+    return th_upload_round(uploader, error);
+}
+
+/* Returns whether it did. */
+static bool warn_of_garbage(const th_sender *sender) {
+    const th_uploader *uploader = &sender->uploader;
+    if (!uploader->delete_failure.message[0] || *uploader->store.cancelled) {
+        return false;
+    }
+    th_give_warning(sender->incidents, "%s. Old checkpoints stay there until that works",
+                    uploader->delete_failure.message);
+    return true;
 }
 
 static void send_rounds(void *argument) {
     th_sender *sender = argument;
     th_monitor *monitor = &sender->job.monitor;
     outage trouble = {0};
+    bool has_warned = false;
+    bool is_closing = false; /* the hooks may write files after the last checkpoint's round */
     int64_t ended_ns = th_monotonic_ns();
     th_monitor_enter(monitor);
     while (!sender->must_end) {
@@ -96,7 +108,13 @@ static void send_rounds(void *argument) {
         th_error error = {""};
         th_monitor_leave(monitor);
         th_verdict verdict = run_round(&sender->uploader, is_last, &error);
+        is_closing |= is_last;
+        if (verdict == TH_SOUND && is_closing &&
+            !th_send_own_files(sender->uploader.copy, &sender->uploader.store, &error)) {
+            verdict = TH_UNUSABLE;
+        }
         note_result(sender, &trouble, verdict == TH_SOUND, &error);
+        has_warned = has_warned || warn_of_garbage(sender);
         ended_ns = th_monotonic_ns();
         th_monitor_enter(monitor);
         sender->tried = number;

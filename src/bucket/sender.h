@@ -26,7 +26,7 @@ typedef struct th_sender {
     int64_t asked;    /* rounds are numbered by the latest request that they cover */
     int64_t done;
     int64_t tried;
-    bool is_last;       /* the next round also sends the program's files, and looks for leftovers */
+    bool is_last;       /* the next round looks for leftovers; from it on, the program's files go */
     th_verdict verdict; /* of the latest round, or of this rank's part */
     th_error failure;
     json_t *question;

@@ -166,8 +166,12 @@ static bool tidy(th_uploader *uploader, th_stamp earlier_index, th_error *error)
                th_lose_claim(uploader->claim, "was deleted while the job ran", error));
     json_object_update(contents->objects, listed);
     json_decref(listed);
+    th_error failure = {""};
     json_t *garbage = ok ? th_find_garbage(contents, uploader->claim->launch) : NULL;
-    uploader->is_tidy = ok && th_store_delete(&uploader->store, garbage, &(th_error){""});
+    uploader->is_tidy = ok && th_store_delete(&uploader->store, garbage, &failure);
+    if (ok && !uploader->is_tidy) {
+        uploader->delete_failure = failure;
+    }
     const char *name = NULL;
     json_t *value = NULL;
     json_object_foreach(uploader->is_tidy ? garbage : NULL, name, value) {
@@ -283,33 +287,4 @@ th_verdict th_upload_round(th_uploader *uploader, th_error *error) {
         misses += verdict == TH_DAMAGED;
     }
     return verdict;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): the length of a path bounds it */
-static bool stage_own_files(const char *from, const char *to, bool is_top, th_error *error) {
-    th_names names;
-    bool ok = th_list_folder(from, &names) || th_file_error(error, "list", from);
-    for (size_t i = 0; ok && i < names.count; i++) {
-        const char *name = th_name_at(&names, i);
-        th_path source = th_join(from, name);
-        th_path target = th_join(to, name);
-        if (name[0] == '.' || (is_top && th_is_library_name(name))) {
-            continue;
-        }
-        ok = th_is_plain_folder(source.text)
-                 ? stage_own_files(source.text, target.text, false, error)
-                 : th_link_file(source.text, target.text) ||
-                       th_file_error(error, "link", source.text);
-    }
-    th_names_free(&names);
-    return ok;
-}
-
-bool th_upload_own_files(th_uploader *uploader, th_error *error) {
-    const th_copy *copy = uploader->copy;
-    th_path outgoing = th_join(copy->slot.text, TH_OUTGOING);
-    bool ok = stage_own_files(copy->folder.text, outgoing.text, true, error) &&
-              th_send_staged(copy, &uploader->store, error);
-    th_remove_tree(outgoing.text);
-    return ok;
 }

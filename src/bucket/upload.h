@@ -35,6 +35,7 @@ typedef struct th_uploader {
     th_stamp oldest_open;
     bool only_newest;
     bool is_tidy;
+    th_error delete_failure; /* the latest, or empty */
 } th_uploader;
 
 /* TH_DAMAGED means that a checkpoint's file is not in its rank's folder. */
@@ -46,8 +47,5 @@ bool th_adopt_index(th_uploader *uploader, const th_store *store, th_error *erro
 /* The two halves of one rank's part. The first is quick, and keeps the files from retention. */
 th_verdict th_stage_tensors(const th_copy *copy, json_t *files, int rank, th_error *error);
 bool th_send_staged(const th_copy *copy, const th_store *store, th_error *error);
-
-/* Sends the files that the program has put in the folder, under their own names. */
-bool th_upload_own_files(th_uploader *uploader, th_error *error);
 
 #endif
