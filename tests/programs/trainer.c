@@ -19,6 +19,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include <trainhooks/hook_support.h>
+
 #include "ranks.h"
 
 static char **arguments;
@@ -150,6 +152,8 @@ static bool misbehave(th_run *run) {
         raise(asked_to("term") ? SIGTERM : SIGKILL);
     } else if (asked_to("fail")) {
         th_fail(run, "planted failure");
+    } else if (asked_to("incident")) {
+        th_incident(run, "planted incident");
     } else if (asked_to("nan")) {
         th_log(run, "loss", NAN);
     } else if (asked_to("hang")) {
@@ -164,6 +168,17 @@ static bool misbehave(th_run *run) {
 static void fail_in_hook(th_run *run, void *user) {
     if (asked_to(user)) {
         th_fail(run, "planted failure in %s", (const char *)user);
+    }
+}
+
+static void write_summary(th_run *run, void *user, th_outcome outcome) {
+    (void)user;
+    char path[4200];
+    snprintf(path, sizeof path, "%s/summary.txt", th_folder(run));
+    FILE *file = fopen(path, "w");
+    if (file) {
+        fprintf(file, "%d\n", (int)outcome);
+        fclose(file);
     }
 }
 
@@ -201,6 +216,9 @@ static void prepare(th_run *run, model *self) {
         th_add_hook(run, &TH_HOOK(.user = "ready_hook", .ready = fail_in_hook));
         th_add_hook(run, &TH_HOOK(.user = "before_hook", .before_step = fail_in_hook));
         th_add_hook(run, &TH_HOOK(.user = "after_hook", .after_step = fail_in_hook));
+    }
+    if (asked_to("end_file")) {
+        th_add_hook(run, &TH_HOOK(.end = write_summary));
     }
     th_declare(
         run, &TH_METRIC(.name = "loss", .reduction = setting("mean", 0) ? TH_MEAN : TH_RANK_ZERO));

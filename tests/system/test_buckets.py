@@ -5,6 +5,8 @@ import json
 import os
 import random
 import re
+import shlex
+import shutil
 import signal
 import stat
 import subprocess
@@ -380,3 +382,62 @@ def test_the_campaigns_short_form(job, trial, size):
 def test_the_keys_of_a_reader_are_enough_to_read(job, proxy):
     job.run(max_steps=3)
     job.spawn([CLI, "verify", job.address], env=client_variables(proxy.port, "reader")).wait(0)
+
+
+def test_the_programs_stale_files_do_not_replace_newer_ones(job, live, proxy, tmp_path):
+    for host in ("first", "second"):
+        launch = live(local_dir=tmp_path / host)
+        launch.pid_of(0)
+        (folder,) = (tmp_path / host).glob("*/*/run/run")
+        (folder / "notes.txt").write_text(host)
+        launch.process.terminate()
+        launch.wait(75)
+    job.run(max_steps=1, local_dir=tmp_path / "first")
+    assert (job.plain_copy().folder / "notes.txt").read_text() == "second"
+    assert sum(bool(re.match(r"PUT \S*notes", line)) for line in proxy.requests) == 2
+
+
+def test_a_file_that_an_end_hook_writes_goes_up(job):
+    job.run("do=end_file", max_steps=3)
+    assert "summary.txt" in job.objects()
+
+
+def test_a_permanent_checkpoint_stays_if_the_working_copy_loses_it(job, live, tmp_path):
+    launch = live(local_dir=tmp_path / "home", keep_every=2, keep_last=1, checkpoint_every=40)
+    wait_for(lambda: max(job.checkpoints(), default=0) > 160)
+    (folder,) = (tmp_path / "home").glob("*/*/run/run/checkpoints/step-0000000080")
+    shutil.rmtree(folder)
+    launch.process.terminate()
+    launch.wait(75)
+    assert 80 in job.checkpoints()
+
+
+def test_variables_that_make_rclone_skip_files_are_not_passed_on(job):
+    habits = {"RCLONE_EXCLUDE": "*.safetensors", "RCLONE_MAX_AGE": "1ms", "RCLONE_MAX_SIZE": "1B"}
+    habits |= {"RCLONE_INTERACTIVE": "true", "RCLONE_DRY_RUN": "true", "RCLONE_MAX_DEPTH": "1"}
+    job.run(max_steps=9, stop_at=5, code=75, env={"RCLONE_EXCLUDE": "*.safetensors"})
+    assert any(name.endswith(".safetensors") for name in job.objects())
+    assert "resumed at step 5" in job.run(max_steps=9, env=habits).err
+
+
+def test_amazons_variable_for_certificates_works(job):
+    job.run(max_steps=1, env={"AWS_CA_BUNDLE": "/etc/ssl/certs/ca-certificates.crt"})
+
+
+def test_keys_that_may_not_delete_give_a_warning(job, proxy):
+    proxy.fault = lambda request: 403 if request.startswith("DELETE") else None
+    assert job.run(max_steps=3).err.count("can't delete from") == 1
+
+
+@pytest.mark.mpi
+def test_every_ranks_incidents_go_up(job):
+    job.run("do=incident", "on=1", "at=2", ranks=2, max_steps=3)
+    (file,) = job.plain_copy().folder.glob("incidents/rank-00001.*")
+    assert "planted incident" in file.read_text()
+
+
+def test_the_hint_about_the_curves_works(job, tmp_path):
+    job.address += " é#%20+[a]"
+    words = shlex.split(re.search(r"curves: trainhooks (.*)", job.run(max_steps=3).err)[1])
+    job.cli(*words)
+    assert "loss" in (tmp_path / "report.html").read_text()
