@@ -70,7 +70,8 @@ def bucket_kills(job, chance, kills):
         finally:
             launch.kill()
         assert "trainhooks: error" not in launch.err and "older" not in launch.err, launch.err
-        assert "is process" not in launch.out or start_step(launch) >= committed
+        has_told = re.search(r"resumed at step|step \d+/", launch.err)  # the console lags
+        assert not has_told or start_step(launch) >= committed
         assert newest(job) >= committed
         committed = newest(job)
         wipe_disks(job)
