@@ -6,6 +6,7 @@
  *                              "manifest_key", "data_key", "frozen_key": digests of them,
  *                              "permanent": true, if it is}}
  *     "logs": {FILE: {SERIES: the offset up to which the segments of that series count}}
+ *     "earlier_launches": [those that sent the same index before]
  */
 #ifndef TH_BUCKET_CONTENTS_H
 #define TH_BUCKET_CONTENTS_H
@@ -15,6 +16,7 @@
 
 #define TH_INDEX_VERSION 1
 #define TH_LAUNCHES_FOLDER "launches"
+#define TH_EARLIER_LAUNCHES "earlier_launches"
 
 /* NUMBER-RANDOM for a launch, and NUMBER-RANDOM-ROUND for what it sends. Later ones sort higher. */
 typedef struct th_stamp {

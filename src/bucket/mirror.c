@@ -94,7 +94,26 @@ static bool open_copies(th_mirror *mirror, th_error *error) {
     return th_all_succeeded(group, ok, error);
 }
 
-/* `indexed` becomes the launch whose work the bucket had last. */
+static th_file_name mark_of(const th_mirror *mirror, th_stamp launch) {
+    th_file_name mark;
+    th_format(mark.text, sizeof mark.text, "%s %d", launch.text, mirror->needs.group->ranks);
+    return mark;
+}
+
+/* A launch that failed before it changed anything must not cost an earlier one its unsent work. */
+static th_stamp find_own_predecessor(const th_mirror *mirror) {
+    const json_t *launches =
+        json_object_get(mirror->sender.uploader.contents.index, TH_EARLIER_LAUNCHES);
+    for (size_t i = 0; i < json_array_size(launches); i++) {
+        th_stamp launch = th_launch_in(json_string_value(json_array_get(launches, i)));
+        if (th_copy_has_mark(&mirror->copy, mark_of(mirror, launch).text)) {
+            return launch;
+        }
+    }
+    return (th_stamp){""};
+}
+
+/* `indexed` becomes this copy's last launch, if no other has changed the bucket since. */
 static bool take_over(th_mirror *mirror, th_stamp *indexed, th_error *error) {
     th_uploader *uploader = &mirror->sender.uploader;
     th_buffer status = {0};
@@ -103,17 +122,11 @@ static bool take_over(th_mirror *mirror, th_stamp *indexed, th_error *error) {
     bool ok = mirror->is_claimed && th_place_status(&mirror->copy, &status, error) &&
               th_keeper_start(&mirror->keeper, error);
     th_buffer_free(&status);
-    *indexed = th_launch_in(uploader->contents.stamp.text);
     int64_t began_ns = th_monotonic_ns();
     ok = ok && th_adopt_index(uploader, &mirror->copy.store, error);
     mirror->call_ns = th_monotonic_ns() - began_ns;
+    *indexed = find_own_predecessor(mirror);
     return ok;
-}
-
-static th_file_name mark_of(const th_mirror *mirror, th_stamp launch) {
-    th_file_name mark;
-    th_format(mark.text, sizeof mark.text, "%s %d", launch.text, mirror->needs.group->ranks);
-    return mark;
 }
 
 /* Where all ranks have the folders of the very launch that the bucket had last, those are ahead of

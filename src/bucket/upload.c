@@ -143,11 +143,27 @@ static bool write_index(th_uploader *uploader, const th_store *store, th_stamp s
     return true;
 }
 
+/* The first is the one that changed the index, and the latest are the likeliest to be asked for. */
+static void note_earlier_launch(json_t *index, th_stamp launch) {
+    const size_t most = 64;
+    if (!json_is_array(json_object_get(index, TH_EARLIER_LAUNCHES))) {
+        json_object_set_new(index, TH_EARLIER_LAUNCHES, json_array());
+    }
+    json_t *launches = json_object_get(index, TH_EARLIER_LAUNCHES);
+    if (json_array_size(launches) >= most) {
+        json_array_remove(launches, 1);
+    }
+    json_array_append_new(launches, json_string(launch.text));
+}
+
 bool th_adopt_index(th_uploader *uploader, const th_store *store, th_error *error) {
     json_t *earlier = uploader->contents.index;
     json_t *index = earlier ? json_incref(earlier)
                             : json_pack("{s:s, s:i, s:{}, s:{}}", "format", "trainhooks index",
                                         "version", TH_INDEX_VERSION, "checkpoints", "logs");
+    if (earlier) {
+        note_earlier_launch(index, th_launch_in(uploader->contents.stamp.text));
+    }
     uploader->upload_ns =
         (int64_t)(1e6 * (double)json_integer_value(json_object_get(index, "upload_ms")));
     bool ok = write_index(
@@ -187,6 +203,7 @@ static bool publish(const one_round *self, th_error *error) {
         return true;
     }
     json_object_update(uploader->contents.objects, self->objects);
+    json_object_del(self->index, TH_EARLIER_LAUNCHES);
     json_object_set_new(self->index, "upload_ms",
                         json_integer(uploader->upload_ns / TH_MILLISECOND));
     return th_claim_held_lately(uploader->claim, &uploader->store, error) &&

@@ -180,6 +180,8 @@ def test_a_last_checkpoint_that_cannot_go_up_fails_the_run_and_is_not_lost(job, 
     proxy.fault = lambda request: 503 if "safetensors" in request else None
     place = re.search(r"It lies in (\S+);", job.run(code=1, **options).err)[1]
     assert Job(Path(place)).checkpoints() == [10] and job.checkpoints() == []
+    proxy.fault = lambda request: "lose answer" if re.match(r"PUT \S*\.index", request) else None
+    assert job.run(code=1, **options).endings() == [(0, 1)]
     proxy.fault = lambda request: None
     assert "resumed at step 10" in job.run(**options).err
     assert job.checkpoints() == [10]
