@@ -165,6 +165,7 @@ static PyMethodDef functions[] = {{"where", core_where, METH_NOARGS, NULL},
                                   {"read", core_read, METH_VARARGS, NULL},
                                   {"allocate", core_allocate, METH_VARARGS, NULL},
                                   {"read_checkpoint", core_read_checkpoint, METH_VARARGS, NULL},
+                                  {"is_address", core_is_address, METH_VARARGS, NULL},
                                   {"shield_worker", core_shield_worker, METH_VARARGS, NULL},
                                   {"stop_signals", core_stop_signals, METH_NOARGS, NULL},
                                   {0}};

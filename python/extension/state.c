@@ -209,6 +209,12 @@ METHOD(core_allocate) {
     return data ? Py_BuildValue("NN", data, PyLong_FromVoidPtr(PyByteArray_AsString(data))) : NULL;
 }
 
+METHOD(core_is_address) {
+    (void)self;
+    const char *path = NULL;
+    return PyArg_ParseTuple(arguments, "y", &path) ? PyBool_FromLong(th_is_address(path)) : NULL;
+}
+
 /* Returns what `take` makes of the tensors of one name, and their source. */
 METHOD(core_read_checkpoint) {
     (void)self;

@@ -9,5 +9,6 @@ METHOD(core_fence);
 METHOD(core_read);
 METHOD(core_allocate);
 METHOD(core_read_checkpoint);
+METHOD(core_is_address);
 
 #endif

@@ -24,7 +24,7 @@ from ._hooks import Record
 from ._ranks import Topology, where
 from ._run import Hook, Run
 from ._session import Outcome
-from ._state import load_weights
+from ._state import is_address, load_weights
 from ._workers import shield_future_workers, worker_init
 
 shield_future_workers()
@@ -40,6 +40,7 @@ __all__ = [
     "Run",
     "Topology",
     "__version__",
+    "is_address",
     "load_weights",
     "where",
     "worker_init",

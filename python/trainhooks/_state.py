@@ -266,6 +266,11 @@ class Provider:
             return self.attempt(self.load)
 
 
+def is_address(path: str | os.PathLike[str]) -> bool:
+    """Whether a run takes this for a place in a bucket, and not for a local folder."""
+    return _core.is_address(os.fsencode(path))
+
+
 def load_weights(
     path: str | os.PathLike[str],
     name: str = "model",
