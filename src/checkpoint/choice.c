@@ -18,8 +18,9 @@ typedef struct candidates {
     const th_loader *loader;
     th_catalog *catalog;
     th_choice *choice;
-    th_buffer paths; /* each followed by a zero */
-    th_view *view;   /* of the address that they come from, if they do */
+    const char *source; /* what an earlier load chose */
+    th_buffer paths;    /* each followed by a zero */
+    th_view *view;      /* of the address that they come from, if they do */
 } candidates;
 
 static void add_candidate(candidates *list, const char *path) {
@@ -194,6 +195,15 @@ static bool list_weights(candidates *list, th_error *error) {
                          path));
 }
 
+static bool list_source(candidates *list, th_error *error) {
+    const char *path = list->source;
+    if (!reach(list, &path, error)) {
+        return false;
+    }
+    add_candidate(list, path);
+    return true;
+}
+
 typedef bool (*finder)(candidates *list, th_error *error);
 typedef th_verdict (*filler)(const candidates *list, th_error *error);
 
@@ -342,4 +352,12 @@ bool th_choose_and_load(const th_loader *loader, th_catalog *catalog, th_choice 
     }
     choice->resumed = choice->reader.path.text[0];
     return choice->resumed || (start_fresh(list, error) && th_take_base(loader->frozen, error));
+}
+
+bool th_load_again(const th_loader *loader, const char *source, th_error *error) {
+    th_choice choice = {.has_base = true};
+    candidates list = {.loader = loader, .choice = &choice, .source = source};
+    bool ok = load_first_sound(list, list_source, fill_state, error);
+    th_reader_close(&choice.reader);
+    return ok;
 }

@@ -23,4 +23,7 @@ th_path th_start_place(const th_settings *settings, const char *name);
 bool th_choose_and_load(const th_loader *loader, th_catalog *catalog, th_choice *choice,
                         th_error *error);
 
+/* Loads the checkpoint that rank 0 chose once more. It may be in a bucket. Collective. */
+bool th_load_again(const th_loader *loader, const char *source, th_error *error);
+
 #endif

@@ -242,13 +242,9 @@ bool th_restore_again(th_run *run) {
                                   "th_restore_again comes too late; call it before the first step");
     }
     th_loader loader = {&run->settings, &run->state, &run->group, &run->saver.frozen};
-    th_checkpoint_reader reader = {0};
     th_error error = {""};
     th_enter(run, TH_RESTORING);
-    th_verdict opened = th_reader_open(&reader, run->launch.source.text, TH_UNSET, &error);
-    bool ok = th_worst_verdict(&run->group, opened, &error) == TH_SOUND &&
-              th_load_checkpoint(&loader, &reader, &error) == TH_SOUND;
-    th_reader_close(&reader);
+    bool ok = th_load_again(&loader, run->launch.source.text, &error);
     th_clear_values(&run->metrics, false);
     th_enter(run, TH_OUTSIDE_LOOP);
     return th_check(run, ok, &error);
