@@ -103,6 +103,8 @@ class Stream:
 
 def data_of(x: Any, y: Any, sample_weight: Any, batch_size: int, seed: int | None) -> Any:
     if hasattr(x, "as_numpy_iterator"):
+        if y is not None or sample_weight is not None:
+            raise Error("fit can't honour y or sample_weight beside a dataset; put them in it")
         return Stream(x)
     if not all(hasattr(each, "shape") for each in keras.tree.flatten(x)):
         raise Error(f"fit can't resume a {type(x).__name__}; give arrays or a tf.data.Dataset")
@@ -117,12 +119,32 @@ def build(model: Any, batch: Any) -> None:
         model.optimizer.build(model.trainable_variables)
 
 
-def validate(run: Run, model: Any, data: Any, batch_size: int) -> dict[str, Any]:
+def take_step(model: Any, batch: Any) -> Any:
+    """`train_on_batch` would reset the metrics, which are means over the epoch."""
+    vars(model)["reset_metrics"] = lambda: None
+    try:
+        return model.train_on_batch(*keras.utils.unpack_x_y_sample_weight(batch), return_dict=True)
+    finally:
+        del vars(model)["reset_metrics"]
+
+
+def rewrite_tables(callbacks: Sequence[Any], past: Any) -> None:
+    """A CSVLogger empties its file at each launch, so it is given the earlier epochs again."""
+    for each in callbacks:
+        if isinstance(each, keras.callbacks.CSVLogger) and not each.append:
+            for i, epoch in enumerate(past.epoch):
+                row = {name: values[i] for name, values in past.history.items() if i < len(values)}
+                each.on_epoch_end(epoch, row)
+
+
+def validate(run: Run, model: Any, data: Any, batch_size: int, events: Any) -> dict[str, Any]:
     parts = data if isinstance(data, tuple | list) else (data,)
     x, y, weights = keras.utils.unpack_x_y_sample_weight(tuple(parts))
     with run.evaluation() as evaluation:
         size = None if hasattr(x, "as_numpy_iterator") else batch_size
-        scores = model.evaluate(x, y, size, verbose=0, sample_weight=weights, return_dict=True)
+        scores = model.evaluate(
+            x, y, size, verbose=0, sample_weight=weights, callbacks=events, return_dict=True
+        )
         for name, value in scores.items():
             evaluation.set(name, value)
     return {f"val_{name}": value for name, value in scores.items()}
@@ -136,7 +158,7 @@ def fit(
     dir: str | os.PathLike[str] | None = None,
     batch_size: int = 32,
     epochs: int = 1,
-    callbacks: Sequence[Any] = (),
+    callbacks: Sequence[Any] | None = None,
     validation_data: Any = None,
     shuffle: bool = True,
     sample_weight: Any = None,
@@ -149,27 +171,29 @@ def fit(
         data = data_of(x, y, sample_weight, batch_size, run.options["seed"] if shuffle else None)
         build(model, data.first_batch())
         events = keras.callbacks.CallbackList(
-            list(callbacks), add_history=True, model=model, epochs=epochs, verbose=0
+            list(callbacks or ()), add_history=True, model=model, epochs=epochs, verbose=0
         )
         model.stop_training, logs = False, {}
         events.on_train_begin()
         run.keep(model=Variables(model.variables), optimizer=Variables(model.optimizer.variables))
         run.keep(metrics=Variables(model.metrics_variables), callbacks=Memory(events.callbacks))
+        run.restore()
+        rewrite_tables(events.callbacks, model.history)
         for epoch in run.epochs():
             model.reset_metrics()
             events.on_epoch_begin(epoch)
             for index, batch in enumerate(run.batches(data.of_epoch(epoch))):
                 events.on_train_batch_begin(index)
-                parts = keras.utils.unpack_x_y_sample_weight(batch)
-                logs = model.train_on_batch(*parts, return_dict=True)
+                logs = take_step(model, batch)
                 run.log(logs)
                 events.on_train_batch_end(index, logs)
                 if model.stop_training:
                     break
             if validation_data is not None:
-                logs |= validate(run, model, validation_data, batch_size)
+                logs |= validate(run, model, validation_data, batch_size, events)
             events.on_epoch_end(epoch, logs)
             if model.stop_training:
                 run.finish("a callback stopped the training")
+    model.optimizer.finalize_variable_values(model.trainable_weights)  # for use_ema
     events.on_train_end(logs)
     return model.history
