@@ -12,7 +12,7 @@ import lightning
 from lightning.pytorch import callbacks, loggers, strategies
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from . import Error, Feed, Run
+from . import Error, Feed, Run, is_address
 
 __all__ = ["Trainer"]
 
@@ -33,9 +33,14 @@ except (ImportError, AttributeError) as error:
 
 VERSION = "trainhooks"  # in lightning_logs, apart from the stock Trainer's versions
 SUMS = ("value", "cumulated_batch_size")
+# Each callback that we can't honour, and why.
+REFUSED: dict[type, str] = {
+    callbacks.OnExceptionCheckpoint: "fit resumes by itself, from its own checkpoints; remove it",
+    callbacks.ModelPruning: "a resume can't load the tensors that it renames; prune before fit",
+}
 
 
-def check_settings(trainer: Any, ckpt_path: object) -> None:
+def check_settings(trainer: Any, model: Any, ckpt_path: object) -> None:
     strategy = trainer.strategy
     tuners = callbacks.LearningRateFinder | callbacks.BatchSizeFinder
     refused = {}
@@ -45,22 +50,34 @@ def check_settings(trainer: Any, ckpt_path: object) -> None:
         refused["a strategy that spawns or forks"] = "its ranks miss stop signals; use ddp"
     if any(isinstance(each, tuners) for each in trainer.callbacks):
         refused["the Tuner"] = "its trial steps would count; tune with lightning.Trainer first"
+    for each in trainer.callbacks:
+        for kind, why in REFUSED.items():
+            if isinstance(each, kind):
+                refused[type(each).__name__] = why
+        is_swa = isinstance(each, callbacks.StochasticWeightAveraging)
+        if is_swa and each.pl_module_contains_batch_norm(model):
+            refused["StochasticWeightAveraging with batch normalisation"] = (
+                "its extra epoch can't be resumed; use WeightAveraging"
+            )
     if ckpt_path not in (None, "last", "hpc"):
         refused[f"ckpt_path={ckpt_path}"] = "fit resumes by itself; use load_from_checkpoint"
     for name, why in refused.items():
         raise Error(f"trainhooks can't honour {name}: {why}")
 
 
-def check_folder(trainer: Any) -> None:
+def check_folder(trainer: Any, ckpt_path: object) -> None:
     given = os.environ.get("TRAINHOOKS_DIR") or trainer.run_options.get("dir")
     folder = Path(given or trainer.default_root_dir).absolute()
     folders = [folder, folder / "checkpoints", *folder.glob("*/version_*/checkpoints")]
-    folders += [Path(each.dirpath) for each in trainer.checkpoint_callbacks if each.dirpath]
+    named = [getattr(each, "dirpath", None) for each in trainer.checkpoint_callbacks]
+    folders += [Path(each).absolute() for each in named if each]
+    # The stock Trainer would go on from these wherever they are. Beside a bucket they may be ours.
+    would_resume = ckpt_path == "last" and not is_address(given or "")
     for stock in () if (folder / "status.json").exists() else folders:
-        if stock.is_relative_to(folder) and any(stock.glob("*.ckpt")):
+        if (would_resume or stock.is_relative_to(folder)) and any(stock.glob("*.ckpt")):
             raise Error(
                 f"{stock} has checkpoints of the stock Trainer, which can't be resumed exactly; "
-                "load one with load_from_checkpoint, and use another default_root_dir"
+                "load one with load_from_checkpoint, and use another folder"
             )
 
 
@@ -153,6 +170,11 @@ class Progress:
         self.parts = counters_in(trainer.fit_loop)
         self.parts |= {each.state_key: each for each in trainer.callbacks}
         self.parts |= {"data": trainer.datamodule} if trainer.datamodule else {}
+        self.savers = [
+            each
+            for each in trainer.callbacks
+            if is_overridden("on_save_checkpoint", each, lightning.Callback)
+        ]
         # Callbacks may take less than they give, so what was loaded stands until the next step.
         self.loaded: dict[str, Any] | None = None
 
@@ -161,10 +183,15 @@ class Progress:
         return place | {"state_dict": self.module.state_dict()}
 
     def extras(self) -> dict[str, Any]:
-        if not is_overridden("on_save_checkpoint", self.module):
+        """What the hooks add to a checkpoint, and weights that a callback swaps in."""
+        if not self.savers and not is_overridden("on_save_checkpoint", self.module):
             return {}
-        checkpoint = self.as_checkpoint()
-        usual = set(checkpoint)
+        usual = self.as_checkpoint()
+        checkpoint = dict(usual)
+        for each in self.savers:
+            each.on_save_checkpoint(self.trainer, self.module, checkpoint)
+        if checkpoint["state_dict"] is not usual["state_dict"]:
+            del usual["state_dict"]
         self.module.on_save_checkpoint(checkpoint)
         return {key: each for key, each in checkpoint.items() if key not in usual}
 
@@ -188,7 +215,10 @@ class Progress:
         self.trainer.callback_metrics.update(saved["latest"])
         self.trainer.should_stop = saved["should_stop"]
         if saved["extras"]:
-            self.module.on_load_checkpoint(self.as_checkpoint() | saved["extras"])
+            checkpoint = self.as_checkpoint() | saved["extras"]
+            self.module.on_load_checkpoint(checkpoint)
+            for each in self.savers:
+                each.on_load_checkpoint(self.trainer, self.module, checkpoint)
 
 
 class Several:
@@ -319,6 +349,12 @@ class Trainer(lightning.Trainer):
     loggers: list[Any]
 
     def __init__(self, *, run_options: dict[str, Any] | None = None, **settings: Any) -> None:
+        if is_address(settings.get("default_root_dir") or ""):
+            raise Error(
+                "trainhooks can't honour a default_root_dir in a bucket: Lightning writes its own "
+                "files there; name a local folder, and give the address as TRAINHOOKS_DIR or "
+                'run_options["dir"]'
+            )
         given = settings.pop("callbacks", None) or []
         given = [given] if isinstance(given, lightning.Callback) else list(given)
         saves = settings.get("enable_checkpointing") is not False and not settings.get("barebones")
@@ -333,8 +369,8 @@ class Trainer(lightning.Trainer):
         self._signal_connector.register_signal_handlers = lambda: None  # the run has its own
 
     def fit(self, model: Any, *data: Any, ckpt_path: object = None, **named: Any) -> None:
-        check_settings(self, ckpt_path)
-        check_folder(self)
+        check_settings(self, model, ckpt_path)
+        check_folder(self, ckpt_path)
         try:
             super().fit(model, *data, **named)
         except SystemExit:

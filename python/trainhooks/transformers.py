@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import math
+import os
 import re
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ import transformers
 from accelerate.data_loader import DataLoaderShard
 from transformers.trainer_callback import ExportableState
 
-from . import Error, Feed, Run, load_weights
+from . import Error, Feed, Run, is_address, load_weights
 
 __all__ = ["Resumable", "Trainer"]
 
@@ -65,10 +66,23 @@ def check_settings(args: Any, trial: object) -> None:
         raise Error(f"trainhooks can't honour {name}: {why}")
 
 
-def start_of(folder: Path, resume: object) -> str | None:
+def check_folder(args: Any) -> None:
+    """Before the stock Trainer makes a local folder of that name."""
+    if args is not None and is_address(args.output_dir):
+        raise Error(
+            "trainhooks can't honour an output_dir in a bucket: save_model takes it for a local "
+            "path; name a local folder, and give the address as TRAINHOOKS_DIR or "
+            'run_options["dir"]'
+        )
+
+
+def start_of(trainer: Any, resume: object) -> str | None:
     """The checkpoint that `resume_from_checkpoint` names. A plain resume needs no argument."""
     named = None if isinstance(resume, bool | None) else str(resume)
-    stock = [] if (folder / "status.json").exists() else list(folder.glob("checkpoint-[0-9]*"))
+    given = os.environ.get("TRAINHOOKS_DIR") or trainer.run_options.get("dir")
+    folders = [Path(each) for each in (trainer.args.output_dir, given) if each]
+    fresh = [each for each in folders if not (each / "status.json").exists()]
+    stock = [found for each in fresh for found in each.glob("checkpoint-[0-9]*")]
     if named and Path(named, "trainer_state.json").exists():
         stock = [Path(named)]
     if stock:
@@ -86,6 +100,7 @@ def options_of(trainer: Any) -> dict[str, Any]:
     limit, metric = args.save_total_limit or None, args.metric_for_best_model
     direction = "max" if args.greater_is_better else "min"
     return {
+        "dir": args.output_dir,
         "max_steps": state.max_steps,
         "max_epochs": state.num_train_epochs if state.num_train_epochs < sys.maxsize else None,
         "checkpoint_every": cadences.get(args.save_strategy, "end") if is_periodic else "end",
@@ -147,7 +162,7 @@ class Events(transformers.TrainerCallback):
         trainer = self.trainer
         options = options_of(trainer)
         options.update({"start_from": self.start}, **trainer.run_options)
-        run = trainer.run = self.stack.enter_context(Run(args.output_dir, **options))
+        run = trainer.run = self.stack.enter_context(Run(**options))
         optimizer = trainer.optimizer
         while hasattr(optimizer, "optimizer"):  # Accelerate's wrapper
             optimizer = optimizer.optimizer
@@ -188,6 +203,7 @@ class Resumable(Base):
 
     @functools.wraps(transformers.Trainer.__init__)
     def __init__(self, model: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
+        check_folder(args)
         # The stock Trainer refuses to save the optimiser of a model that was sharded as it loaded.
         is_sharded = getattr(getattr(model, "config", None), "distributed_config", None)
         lifted = args if is_sharded and args is not None and not args.save_only_model else None
@@ -203,7 +219,7 @@ class Resumable(Base):
         self, resume_from_checkpoint: object = None, trial: Any = None, *rest: Any, **named: Any
     ) -> Any:
         check_settings(self.args, trial)
-        start = start_of(Path(self.args.output_dir), resume_from_checkpoint)
+        start = start_of(self, resume_from_checkpoint)
         with contextlib.ExitStack() as stack:
             self._events = Events(self, stack, start)
             self.callback_handler.callbacks.insert(0, self._events)
@@ -280,6 +296,8 @@ class Resumable(Base):
 
     @torch.no_grad()
     def _load_best_model(self) -> None:
+        if is_address(self.run.options["dir"]):
+            self.run.close()  # only then is the best checkpoint sure to be in the bucket
         best = load_weights(self.run.options["dir"], best=True)
         for key, own in self.accelerator.unwrap_model(self.model).state_dict().items():
             value = best.get(key.replace("_orig_mod.", ""))

@@ -9,14 +9,16 @@ import time
 import lightning
 import torch
 import torchmetrics
+from lightning.pytorch import callbacks
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
 import trainhooks.lightning
 
 settings = {key: ast.literal_eval(text) for key, text in (w.split("=") for w in sys.argv[1:])}
-own = {key: settings.pop(key, None) for key in ("stock", "two", "stream", "patience", "sleep")}
-folder, ranks = os.environ["TRAINHOOKS_DIR"], int(os.environ.get("WORLD_SIZE", 1))
+names = ("stock", "two", "stream", "patience", "sleep", "folder", "dir", "callback", "ckpt_path")
+own = {key: settings.pop(key, None) for key in names}
+folder, ranks = own["folder"] or os.environ["TRAINHOOKS_DIR"], int(os.environ.get("WORLD_SIZE", 1))
 torch.set_num_threads(1)
 if "RENDEZVOUS" in os.environ and ranks > 1:
     os.environ.update(LOCAL_RANK=os.environ["RANK"], MASTER_ADDR="127.0.0.1", MASTER_PORT="1")
@@ -103,9 +105,19 @@ class Epochs(lightning.Callback):
         self.seen = state["seen"]
 
 
+CALLBACKS = {
+    "ema": lambda: callbacks.EMAWeightAveraging(decay=0.9),
+    "swa": lambda: callbacks.StochasticWeightAveraging(0.05, 1),
+    "prune": lambda: callbacks.ModelPruning("l1_unstructured", amount=0.2),
+    "exception": lambda: callbacks.OnExceptionCheckpoint(folder),
+    "top": lambda: callbacks.ModelCheckpoint(f"{folder}/checkpoints", monitor="val_loss"),
+    "last": lambda: callbacks.ModelCheckpoint(f"{folder}.files", save_last=True),
+}
 lightning.seed_everything(0)
 model, epochs = Model(0.01), Epochs()
-stopping = lightning.pytorch.callbacks.EarlyStopping("val_loss", 10.0, own["patience"] or 99)
+if own["callback"] == "swa":
+    model.net.insert(1, nn.BatchNorm1d(8))
+stopping = callbacks.EarlyStopping("val_loss", 10.0, own["patience"] or 99)
 usual = {
     "max_epochs": 3,
     "accelerator": "cpu",
@@ -114,12 +126,16 @@ usual = {
 }
 if own["stock"]:
     settings["logger"] = lightning.pytorch.loggers.CSVLogger(folder)  # it starts sooner
+if own["dir"]:
+    settings["run_options"] = {"dir": own["dir"]}
+further = [CALLBACKS[own["callback"]]()] if own["callback"] else []
 trainer = (lightning if own["stock"] else trainhooks.lightning).Trainer(
-    default_root_dir=folder, callbacks=[epochs, stopping], **usual | settings
+    default_root_dir=folder, callbacks=[epochs, stopping, *further], **usual | settings
 )
-trainer.fit(model, Data())
+trainer.fit(model, Data(), ckpt_path=own["ckpt_path"])
 if trainer.is_global_zero:
     exported = Model.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
-    assert own["stock"] or all(map(torch.equal, exported.parameters(), model.parameters()))
+    if not own["stock"] and own["callback"] != "top":
+        assert all(map(torch.equal, exported.parameters(), model.parameters()))
     ending = [trainer.global_step, epochs.seen]
     torch.save({"weights": model.state_dict(), "ending": ending}, f"{folder}.result")

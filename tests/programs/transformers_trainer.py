@@ -14,9 +14,9 @@ import trainhooks.transformers
 settings = {key: ast.literal_eval(text) for key, text in (w.split("=") for w in sys.argv[1:])}
 own = {
     key: settings.pop(key, None)
-    for key in ("stock", "lora", "stream", "patience", "sleep", "seq", "fsdp")
+    for key in ("stock", "lora", "stream", "patience", "sleep", "seq", "fsdp", "folder", "dir")
 }
-folder = os.environ["TRAINHOOKS_DIR"]
+folder = own["folder"] or os.environ["TRAINHOOKS_DIR"]
 torch.set_num_threads(1)
 if os.environ["WORLD_SIZE"] != "1":
     os.environ.update(LOCAL_RANK=os.environ["RANK"], MASTER_ADDR="127.0.0.1", MASTER_PORT="1")
@@ -75,6 +75,7 @@ trainer = (Seq2Seq if own["seq"] else kinds.Trainer)(
     eval_dataset=rows[26:],
     callbacks=[Steps(), *stopping],
 )
+trainer.run_options = {"dir": own["dir"]} if own["dir"] else {}
 result = trainer.train()
 trainer.save_model(f"{folder}.model")
 weights = {

@@ -4,12 +4,15 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
+from buckets import BucketJob, Proxy, Server, client_variables, free_ports
 from forked_ranks import FORKS, PRELOADED, Ranks
 from jobs import ROOT, Job, wait_for
 from safetensors.torch import load_file
@@ -59,6 +62,8 @@ def after_a_step(launch):
         ("transformers", "stream=1 max_steps=16"),
         ("lightning", "accumulate_grad_batches=2 val_check_interval=4"),
         ("lightning", "two=1 max_epochs=2"),
+        ("lightning", "callback='ema'"),
+        ("lightning", "callback='top'"),
         ("lightning", "stream=1 patience=1 max_epochs=9"),
     ],
 )
@@ -159,11 +164,57 @@ def test_training_arguments_keep_their_meaning(job, twin):
         ("transformers", "save_only_model=True", "save_only_model"),
         ("transformers", "auto_find_batch_size=True", "auto_find_batch_size"),
         ("lightning", "strategy='ddp_spawn'", "a strategy that spawns"),
+        ("lightning", "callback='exception'", "OnExceptionCheckpoint"),
+        ("lightning", "callback='prune'", "ModelPruning"),
+        ("lightning", "callback='swa'", "StochasticWeightAveraging with batch"),
     ],
 )
 def test_a_setting_that_cannot_be_honoured_is_named_before_step_1(job, framework, setting, name):
     launch = train(job, framework, setting, code=1)
     assert f"can't honour {name}" in launch.err and "took step" not in launch.err
+
+
+@pytest.mark.parametrize("framework", ["transformers", "lightning"])
+@pytest.mark.parametrize("address", ["s3://runs/a", "store:runs/a"])
+def test_a_trainers_own_folder_cannot_be_an_address(job, framework, address):
+    nowhere = client_variables(free_ports(1)[0])
+    err = train(job, framework, f"folder='{address}'", code=1, own=lambda _: nowhere).err
+    assert "give the address as TRAINHOOKS_DIR" in err and "took step" not in err
+    assert not Path(Path(address).parts[0]).exists()
+
+
+@pytest.mark.buckets
+@pytest.mark.parametrize(
+    ("framework", "settings", "ranks"), [("transformers", BEST, 2), ("lightning", "", 1)]
+)
+def test_a_run_in_a_bucket_goes_on_from_an_empty_disk(job, twin, framework, settings, ranks):
+    def launch(given, code, **options):
+        options = remote.settings() | options
+        remote.launches += 1
+        words = f"{settings} folder='{job.folder}' {given}"
+        train(job, framework, words, ranks, code, own=lambda _: remote.variables(), **options)
+        shutil.rmtree(job.folder, ignore_errors=True)
+
+    train(twin, framework, settings, ranks)
+    with Server() as server, Proxy(server) as proxy:
+        remote = BucketJob(job.folder, proxy)
+        proxy.fault = lambda request: time.sleep(0.5 * bool(re.match("PUT.*safetensors", request)))
+        launch("", 75, stop_at=2)
+        branch = {"dir": f"{remote.address}-branch", "start_from": remote.address}
+        launch("", 75, stop_at=3, **branch)
+        launch(f"dir='{remote.address}'", 0, dir="")
+        assert_same_result(job, twin)
+        assert remote.as_folder().curves() == twin.curves()
+
+
+def test_stock_checkpoints_that_the_script_would_resume_from_are_refused(job, twin):
+    train(job, "lightning", "stock=1 callback='last' max_epochs=1")
+    err = train(job, "lightning", "callback='last' ckpt_path='last'", code=1).err
+    assert "of the stock Trainer" in err
+    (twin.folder / "checkpoint-3").mkdir(parents=True)
+    assert (
+        "of the stock Trainer" in train(twin, "transformers", f"folder='{job.folder}'", code=1).err
+    )
 
 
 def test_keras_resumes_exactly_in_the_middle_of_an_epoch(job, tmp_path):
@@ -175,14 +226,21 @@ def test_keras_resumes_exactly_in_the_middle_of_an_epoch(job, tmp_path):
     launch(
         [
             *([kind, kind, step] for kind in kinds for step in (5, 7)),
+            ["ordered", "ordered", 7],
+            ["stray", "stray weights"],
             [*kinds[:1] * 2, None, [2, 2]],
         ],
         -9,
     )
-    out = launch([[f"{kind}{twin}", kind] for kind in kinds for twin in ("", "-twin")], 0).out
+    twins = [[f"{kind}{twin}", kind] for kind in kinds for twin in ("", "-twin")]
+    out = launch([*twins, ["ordered", "ordered"], ["stock", "stock"]], 0).out
     results = [json.loads(line) for line in out.splitlines() if line.startswith("[")]
     assert results[0] == results[1] != results[2] == results[3]
     assert results[0][1]["learning_rate"][-1] < results[0][1]["learning_rate"][0]
+    (weights, history), (stock_weights, stock_history) = results[4:]
+    assert history == stock_history
+    assert weights == stock_weights
+    assert (tmp_path / "ordered.csv").read_text() == (tmp_path / "stock.csv").read_text()
     for kind in kinds:
         ours, twin = Job(tmp_path / kind), Job(tmp_path / f"{kind}-twin")
         assert ours.curves() == twin.curves() and len(ours.curve("loss")) == 20
