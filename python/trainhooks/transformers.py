@@ -201,7 +201,7 @@ class Resumable(Base):
     run_options: dict[str, Any] = {}  # noqa: RUF012 (it is replaced, never changed)
     _feed: Feed[Any] | None = None
 
-    @functools.wraps(transformers.Trainer.__init__)
+    @functools.wraps(transformers.Trainer.__init__)  # type: ignore[misc, unused-ignore]
     def __init__(self, model: Any = None, args: Any = None, *rest: Any, **named: Any) -> None:
         check_folder(args)
         # The stock Trainer refuses to save the optimiser of a model that was sharded as it loaded.
