@@ -62,12 +62,12 @@ typedef struct th_saver {
     bool copies_at_once; /* a late copy has failed in this launch */
     bool has_begun;      /* a save, in this launch */
     bool has_warned;     /* that saves make the loop wait for the disk */
-    int64_t retry_ns;    /* when a failed save is tried again, or 0 */
+    atomic_bool closed;
+    int64_t retry_ns; /* when a failed save is tried again, or 0 */
     int64_t retry_gap_ns;
     th_frozen frozen;
     th_error failure; /* of the latest save, or empty */
     _Atomic int64_t last_finite_step;
-    atomic_bool closed;
     th_save_history history;
     int64_t state_bytes;      /* of all ranks, as last listed */
     int64_t planned_bytes;    /* the same, as of the last plan */
