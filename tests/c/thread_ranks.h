@@ -25,6 +25,7 @@ static void exchange(const void *mine, void *all, size_t bytes) {
         memcpy((char *)all + i * bytes, offered[i], bytes);
     }
     pthread_barrier_wait(&barrier);
+    offered[rank] = NULL;
 }
 
 static bool all_gather(void *user, const void *mine, void *all, size_t bytes) {
@@ -59,6 +60,7 @@ static bool broadcast(void *user, void *data, size_t bytes, int root) {
         memcpy(data, offered[root], bytes);
     }
     pthread_barrier_wait(&barrier);
+    offered[rank] = NULL;
     return true;
 }
 
