@@ -233,11 +233,14 @@ void th_saver_survey(th_saver *saver) {
     th_tensors_free(&own);
 }
 
+/* Only before the first save, after which the memory is there. */
+bool th_saver_needs_room(const th_saver *saver) {
+    return !saver->has_begun && saver->state_bytes > saver->planned_bytes + LEAST_GROWTH_BYTES;
+}
+
 void th_saver_make_room(th_saver *saver) {
     th_error error;
-    /* Only before the first save, after which the memory is there. */
-    bool has_grown = saver->state_bytes > saver->planned_bytes + LEAST_GROWTH_BYTES;
-    if (!saver->has_begun && th_on_any_rank(saver->group, has_grown) &&
+    if (!saver->has_begun && th_on_any_rank(saver->group, th_saver_needs_room(saver)) &&
         !th_saver_prepare(saver, TH_TRIAL_PLAN, &error)) {
         th_request_failure(saver->group->requests, "%s", error.message);
     }

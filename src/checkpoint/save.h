@@ -117,7 +117,10 @@ bool th_saver_prepare(th_saver *saver, th_plan_kind kind, th_error *error);
 /* Lists the state to learn its size. What can't be stored fails the run. */
 void th_saver_survey(th_saver *saver);
 
-/* Collective: prepares for a state that a survey has found grown. */
+/* Whether a survey has found the state grown on this rank. */
+bool th_saver_needs_room(const th_saver *saver);
+
+/* Collective: prepares again, if any rank needs room. */
 void th_saver_make_room(th_saver *saver);
 
 /* Pauses to copy the state. It must be idle. */

@@ -31,6 +31,7 @@ static void learn_from_saver(th_run *run, void (*look)(th_saver *saver)) {
     look(&run->saver);
     run->progress.save_ns = th_forecast_save_ns(&run->saver);
     th_count_pause(run, began_ns, &run->progress.checkpoint_ns);
+    th_tune_saving(run);
 }
 
 /* An optimiser makes its state at its first update, which a scaler or accumulation can put off. So
@@ -42,16 +43,6 @@ static void survey_state(th_run *run) {
         return;
     }
     learn_from_saver(run, th_saver_survey);
-    run->loop.has_surveyed = true;
-}
-
-/* This waits for an agreement, since until then another rank may be in an evaluation. */
-static void follow_survey(th_run *run) {
-    if (run->loop.has_surveyed && !run->decided) {
-        run->loop.has_surveyed = false;
-        learn_from_saver(run, th_saver_make_room);
-        th_tune_saving(run);
-    }
 }
 
 static void review_names(th_run *run) {
@@ -117,7 +108,8 @@ static th_decisions vote(th_run *run) {
         votes->timers = th_timers_fire_times(&run->timers, run->progress.elapsed_ns);
     }
     for (;;) {
-        votes->has_request = run->requests.made != 0 || th_mirror_calls(run->mirror);
+        votes->has_request = run->requests.made != 0 || th_mirror_calls(run->mirror) ||
+                             th_saver_needs_room(&run->saver);
         votes->is_busy = th_saver_is_busy(&run->saver);
         th_decisions decided =
             th_agree(&run->group, votes, run->metrics.words, th_offer_reductions(&run->metrics));
@@ -160,6 +152,9 @@ static bool agree(th_run *run) {
         th_decide_requests(run);
         finish_if_some_break(run);
         th_mirror_meet(run->mirror);
+        if (!run->decided && run->settings.saves && run->progress.steps_done > 0) {
+            learn_from_saver(run, th_saver_make_room);
+        }
     }
     return decided.met && decided.ranks_busy == 0;
 }
@@ -335,7 +330,6 @@ bool th_end_step(th_run *run) {
         th_report_step(run, agrees);
     }
     if (agrees) {
-        follow_survey(run);
         save_or_end(run, savers_idle, is_step && (run->timers.due & th_bit(TH_TIMER_SAVE)));
     }
     if (is_step) {

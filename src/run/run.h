@@ -51,11 +51,10 @@ typedef struct th_loop {
     int64_t fed_samples;   /* those that th_count_batch was given */
     th_votes unsent;       /* this rank's work since the last agreement */
     int64_t until_agreement;
-    bool save_wanted;  /* the ranks have agreed to save */
-    bool has_surveyed; /* the state was surveyed since the last agreement */
-    bool logs_grew;    /* records were added outside a step */
-    bool breaks;       /* this rank leaves the loop at this boundary */
-    struct {           /* the latest th_break; checkpoints hold this */
+    bool save_wanted; /* the ranks have agreed to save */
+    bool logs_grew;   /* records were added outside a step */
+    bool breaks;      /* this rank leaves the loop at this boundary */
+    struct {          /* the latest th_break; checkpoints hold this */
         int64_t step;
         int64_t loop;
     } left;

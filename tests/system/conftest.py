@@ -1,3 +1,4 @@
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -5,6 +6,8 @@ from pathlib import Path
 import pytest
 from jobs import Job
 from slurm import Slurm
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # also for a test that meets an address unawares
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr
 def environment(variables=None, **options):
     outside = re.compile("TRAINHOOKS_|SLURM_|TF_CONFIG|CUDA_|NO_COLOR|AWS_|RCLONE_")
     result = {name: value for name, value in os.environ.items() if not outside.match(name)}
+    result["AWS_EC2_METADATA_DISABLED"] = "true"
     result |= MPI_SETTINGS | {"LD_LIBRARY_PATH": str(BUILD / "tests/new_driver")}
     result |= {f"TRAINHOOKS_{name.upper()}": str(value) for name, value in options.items()}
     return result | {name: str(value) for name, value in (variables or {}).items()}

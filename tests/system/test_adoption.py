@@ -201,7 +201,7 @@ def examples_in_docs(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in sorted(ROOT.glob("docs/*.md"))
-        if page.name != "performance.md"
+        if page.name not in ("performance.md", "buckets.md")  # the latter's run beside a server
         for number, code in enumerate(code_in(page, language), 1)
     ]
 

@@ -192,7 +192,7 @@ def test_the_manual_page_has_every_command_and_option():
         check=True,
     )
     commands = re.findall(r"^  ([a-z-]+)  +[A-Z]", trainhooks("--help").stdout, re.MULTILINE)
-    assert len(commands) == 10 and not page.stderr
+    assert len(commands) == 11 and not page.stderr
     for command in commands:
         section = page.stdout.split(f"\n   {command} ")[1]
         flags = re.findall(
