@@ -10,7 +10,7 @@ import opcode
 import sys
 import zlib
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any, NamedTuple, Self
 
 
@@ -72,6 +72,15 @@ def exit_at(frame: FrameType) -> Exit:
     return Exit.BREAK if now in ("POP_TOP", "POP_ITER") else Exit.UNKNOWN
 
 
+def is_raising(frame: FrameType) -> bool:
+    """An iterator that raises leaves the frame where one that runs out does, but with a traceback.
+    A generator that stands at a `yield` is only being closed."""
+    if opcode.opname[frame.f_code.co_code[frame.f_lasti]] in ("YIELD_VALUE", "RESUME"):
+        return False
+    tracebacks = (each for each in gc.get_referrers(frame) if type(each) is TracebackType)
+    return any(each.tb_lasti == frame.f_lasti for each in tracebacks)
+
+
 class Statement:
     """Make it in a generator's body, and ask it there on GeneratorExit."""
 
@@ -83,8 +92,9 @@ class Statement:
         """The same in every launch, even after an edit below the statement."""
 
     def exit(self) -> Exit:
-        frames = (each for each in consumers(sys._getframe(1).f_back) if each.f_code in self.codes)
-        return next((way for way in map(exit_at, frames) if way != Exit.UNKNOWN), Exit.UNKNOWN)
+        frames = [each for each in consumers(sys._getframe(1).f_back) if each.f_code in self.codes]
+        way = next((way for way in map(exit_at, frames) if way != Exit.UNKNOWN), Exit.UNKNOWN)
+        return Exit.UNKNOWN if way == Exit.RAN_OUT and any(map(is_raising, frames)) else way
 
     def holds(self, value: object) -> bool:
         """Whether a variable of the statement's function is this object."""

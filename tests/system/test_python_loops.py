@@ -340,6 +340,26 @@ def test_an_exception_is_no_break(job, loop):
     assert job.checkpoints() == []
 
 
+@pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda steps, fail: zip(steps, map(fail, itertools.count()), strict=False),
+        lambda steps, fail: tqdm(
+            zip(steps, map(fail, itertools.count()), strict=False), disable=True
+        ),
+        lambda steps, fail: (fail(each) for each in steps),
+    ],
+    ids=["zip", "bar", "generator"],
+)
+def test_an_iterator_that_raises_has_not_run_out(job, loop, wrap):
+    with pytest.raises(ZeroDivisionError), open_run(job, max_steps=100) as run:
+        run.keep(weight=numpy.zeros(1))
+        for _ in wrap(loop(run), lambda _: 1 / (3 - run.step)):
+            run.log(loss=1)
+    assert job.checkpoints() == [] and job.status()["state"] == "failed"
+
+
 def test_another_loop_can_follow_a_break(job):
     with open_run(job, max_steps=5) as run:
         for step in run:
